@@ -1,0 +1,176 @@
+//! The rules of one dependency, shared between tasks and threads.
+//!
+//! They sit behind one lock, which a healthy call never takes. While the only endpoint is calm, a success changes
+//! nothing but counters, so it goes by the *lane*: it is tallied in one atomic step, and the next holder of the lock
+//! hands the tally to the rules before anything is decided.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::dependency::Dependency;
+use crate::endpoints::EndpointId;
+use crate::in_flight::InFlight;
+use crate::time::{Time, fresh_rng};
+use crate::window::SLICES;
+use crate::{InvalidSetting, Settings, Snapshot};
+
+/// How to call one dependency. Make one for each, and keep it: clones share the budget and the breaker.
+#[derive(Clone)]
+pub struct Policy(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    origin: Instant,
+    /// How long the lane stays open before a call takes the lock to renew it.
+    lane_span: Duration,
+    /// Until when calls may start by the lane. Zero while it is shut.
+    lane_until: AtomicU64,
+    lane_endpoint: AtomicU64,
+    in_flight: OwnCacheLine<InFlight>,
+    state: Mutex<State>,
+}
+
+/// Keeps the one word that every call writes away from those that every call reads.
+#[repr(align(128))]
+struct OwnCacheLine<T>(T);
+
+pub(crate) struct State {
+    pub(crate) rules: Dependency,
+    pub(crate) counters: Snapshot,
+    tally_from: Time,
+}
+
+impl Policy {
+    /// A policy with these settings.
+    pub fn new(settings: Settings) -> Result<Self, InvalidSetting> {
+        settings.validate()?;
+        Ok(Self::validated(settings))
+    }
+
+    /// A policy with the default settings, as changed by `change`.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let search = steadfast::Policy::with(|settings| {
+    ///     settings.name = "search".into();
+    ///     settings.timeout = Duration::from_millis(300);
+    ///     settings.backoff.base = Duration::from_millis(20);
+    /// })?;
+    /// # Ok::<(), steadfast::InvalidSetting>(())
+    /// ```
+    pub fn with(change: impl FnOnce(&mut Settings)) -> Result<Self, InvalidSetting> {
+        let mut settings = Settings::default();
+        change(&mut settings);
+        Self::new(settings)
+    }
+
+    /// Its settings.
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// Its counters and state, for metrics.
+    pub fn snapshot(&self) -> Snapshot {
+        let now = self.now();
+        self.locked(now, |state| state.counters.with_state(&mut state.rules, self.in_flight().count(), now))
+    }
+
+    #[doc(hidden)]
+    pub fn set_endpoints(&self, ids: &[EndpointId]) {
+        self.locked(self.now(), |state| state.rules.set_endpoints(ids));
+    }
+
+    /// How long until some endpoint takes a call.
+    #[doc(hidden)]
+    pub fn admits_in(&self) -> Duration {
+        let now = self.now();
+        self.locked(now, |state| state.rules.admits_in(now))
+    }
+
+    /// A policy with the same settings, and a budget and a breaker of its own.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn sibling(&self, name: String) -> Self {
+        Self::validated(Settings { name, ..self.settings().clone() })
+    }
+
+    fn validated(settings: Settings) -> Self {
+        let windows = [settings.budget.map(|budget| budget.window), settings.breaker.map(|breaker| breaker.window)];
+        let rules = Dependency::new(settings.clone(), fresh_rng());
+        Self(Arc::new(Shared {
+            origin: Instant::now(),
+            lane_span: windows.into_iter().flatten().fold(Duration::from_secs(1), Duration::min) / SLICES,
+            lane_until: AtomicU64::new(0),
+            lane_endpoint: AtomicU64::new(0),
+            in_flight: OwnCacheLine(InFlight::new(settings.max_in_flight)),
+            state: Mutex::new(State { rules, counters: Snapshot::default(), tally_from: Time::ZERO }),
+            settings,
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        self.time(Instant::now())
+    }
+
+    #[inline]
+    pub(crate) fn time(&self, instant: Instant) -> Time {
+        Time::ZERO + instant.saturating_duration_since(self.0.origin)
+    }
+
+    #[inline]
+    pub(crate) fn instant(&self, time: Time) -> Instant {
+        self.0.origin + time.since(Time::ZERO)
+    }
+
+    #[inline]
+    pub(crate) fn in_flight(&self) -> &InFlight {
+        &self.0.in_flight.0
+    }
+
+    /// The endpoint to which a call may start without the lock.
+    #[inline]
+    pub(crate) fn lane(&self, now: Time) -> Option<EndpointId> {
+        (now.0 < self.0.lane_until.load(Ordering::Acquire)).then(|| self.0.lane_endpoint.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn lane_takes_successes(&self) -> bool {
+        self.0.lane_until.load(Ordering::Relaxed) != 0
+    }
+
+    pub(crate) fn locked<T>(&self, now: Time, work: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.0.state.lock();
+        let from = std::mem::replace(&mut state.tally_from, now);
+        let successes = self.in_flight().take_tally();
+        if successes > 0 {
+            state.rules.record_successes(self.0.lane_endpoint.load(Ordering::Relaxed), successes, from, now);
+            state.counters.count_successes(successes, 1);
+        }
+        let result = work(&mut state);
+        let until = state.rules.calm_endpoint().map_or(Time::ZERO, |endpoint| {
+            self.0.lane_endpoint.store(endpoint, Ordering::Relaxed);
+            now + self.0.lane_span
+        });
+        self.0.lane_until.store(until.0, Ordering::Release);
+        result
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::validated(Settings::default())
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Policy").field(self.settings()).finish()
+    }
+}

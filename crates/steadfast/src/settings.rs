@@ -1,0 +1,86 @@
+//! What a policy can be told, and which values make sense.
+
+use std::time::Duration;
+
+use crate::{Backoff, BreakerSettings, BudgetSettings};
+
+/// The settings of a [`Policy`](crate::Policy).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The dependency's name in tracing events. Default: empty.
+    pub name: String,
+    /// The most attempts per call, the first included. Default: 3.
+    pub attempts: u32,
+    /// The time for one attempt. Default: 10 s.
+    pub timeout: Duration,
+    /// The time for all attempts and the delays between them. Default: 30 s.
+    pub deadline: Duration,
+    /// The delays between attempts.
+    pub backoff: Backoff,
+    /// The retry budget. `None` turns it off.
+    pub budget: Option<BudgetSettings>,
+    /// The circuit breaker. `None` turns it off.
+    pub breaker: Option<BreakerSettings>,
+    /// The most calls under way at once. Further ones stop at once. Default: 1,024.
+    pub max_in_flight: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            attempts: 3,
+            timeout: Duration::from_secs(10),
+            deadline: Duration::from_secs(30),
+            backoff: Backoff::default(),
+            budget: Some(BudgetSettings::default()),
+            breaker: Some(BreakerSettings::default()),
+            max_in_flight: 1024,
+        }
+    }
+}
+
+#[doc(hidden)]
+impl Settings {
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        require("attempts", self.attempts > 0, || "is 0; use 1 to turn retries off".into())?;
+        positive("timeout", self.timeout)?;
+        positive("deadline", self.deadline)?;
+        require("max_in_flight", self.max_in_flight > 0, || "is 0, which refuses every call; use 1 or more".into())?;
+        self.backoff.validate()?;
+        self.budget.iter().try_for_each(BudgetSettings::validate)?;
+        self.breaker.iter().try_for_each(BreakerSettings::validate)
+    }
+
+    /// The longest that one attempt can run.
+    pub fn longest_attempt(&self) -> Duration {
+        self.timeout.min(self.deadline)
+    }
+}
+
+/// A setting has a value that makes no sense.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{setting} {problem}")]
+#[non_exhaustive]
+pub struct InvalidSetting {
+    /// The setting's name, such as `backoff.cap`.
+    pub setting: &'static str,
+    /// What is wrong, and what to do.
+    pub problem: String,
+}
+
+impl InvalidSetting {
+    #[doc(hidden)]
+    pub fn new(setting: &'static str, problem: impl Into<String>) -> Self {
+        Self { setting, problem: problem.into() }
+    }
+}
+
+pub(crate) fn require(setting: &'static str, ok: bool, problem: impl FnOnce() -> String) -> Result<(), InvalidSetting> {
+    if ok { Ok(()) } else { Err(InvalidSetting::new(setting, problem())) }
+}
+
+pub(crate) fn positive(setting: &'static str, duration: Duration) -> Result<(), InvalidSetting> {
+    require(setting, !duration.is_zero(), || "is 0; use a longer time, such as 1s".into())
+}

@@ -1,0 +1,80 @@
+//! What an outcome means, to the caller and to the breaker.
+
+use std::time::Duration;
+
+/// What an error means: whether another attempt could help, and how soon.
+///
+/// `true` converts to [`Verdict::TRANSIENT`] and `false` to [`Verdict::PERMANENT`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    #[doc(hidden)]
+    pub kind: Kind,
+    #[doc(hidden)]
+    pub health: Health,
+    /// The attempt provably did no work, so even an operation that is not idempotent may be repeated.
+    #[doc(hidden)]
+    pub did_no_work: bool,
+    #[doc(hidden)]
+    pub least_delay: Duration,
+}
+
+/// What an outcome means to the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// It worked.
+    Success,
+    /// Another attempt would fail the same way.
+    Permanent,
+    /// Another attempt may work.
+    Transient,
+    /// A layer below has already given up.
+    DontRetry,
+}
+
+/// What an outcome says about the endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// It answered.
+    Good,
+    /// It is alive but did not do the work. This counts only in the comparison with its peers.
+    Declined,
+    /// It failed.
+    Fault,
+    /// Nothing: the caller was at fault.
+    Unknown,
+}
+
+impl Verdict {
+    #[doc(hidden)]
+    pub const SUCCESS: Verdict = Verdict::new(Kind::Success, Health::Good);
+    /// Another attempt would fail the same way. The dependency answered, so the breaker counts no fault.
+    pub const PERMANENT: Verdict = Verdict::new(Kind::Permanent, Health::Good);
+    /// A fault that another attempt may not meet. The attempt may have taken effect.
+    pub const TRANSIENT: Verdict = Verdict::new(Kind::Transient, Health::Fault);
+    /// A transient fault that provably did no work, such as a refused connection. Any operation may be retried.
+    pub const REFUSED: Verdict = Verdict { did_no_work: true, ..Verdict::TRANSIENT };
+    /// The dependency is alive, and says that it is overloaded or that a layer below it has given up.
+    pub const DONT_RETRY: Verdict = Verdict::new(Kind::DontRetry, Health::Declined);
+
+    const fn new(kind: Kind, health: Health) -> Self {
+        Self { kind, health, did_no_work: false, least_delay: Duration::ZERO }
+    }
+
+    /// Sets the least delay before a retry, as `Retry-After` does. The backoff's jitter comes on top.
+    #[must_use]
+    pub const fn after(self, least_delay: Duration) -> Self {
+        Self { least_delay, ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn with_health(self, health: Health) -> Self {
+        Self { health, ..self }
+    }
+}
+
+impl From<bool> for Verdict {
+    fn from(transient: bool) -> Self {
+        if transient { Self::TRANSIENT } else { Self::PERMANENT }
+    }
+}
