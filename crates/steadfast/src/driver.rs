@@ -88,6 +88,13 @@ pub struct Ending<T> {
     pub gave_up: bool,
 }
 
+impl<T> Ending<T> {
+    /// The same ending with another output.
+    pub fn with_output<U>(&self, output: Option<U>) -> Ending<U> {
+        Ending { output, timed_out: self.timed_out, attempts: self.attempts, stop: self.stop, gave_up: self.gave_up }
+    }
+}
+
 pin_project! {
     /// One call of an operation under a policy.
     pub struct Driver<P, O>

@@ -1,0 +1,157 @@
+//! A request with a streamed body, as an operation for the driver.
+
+use std::borrow::Borrow;
+
+use http::{Request, Response, request};
+use http_body::Body;
+use steadfast::internal::{Ending, EndpointId, Operation, Safety, Turn};
+use steadfast::{Stop, Verdict};
+use tokio::time::Instant;
+
+use crate::exchange::Exchange;
+use crate::failure::Failure;
+use crate::problem::Problem;
+use crate::replay::{Replay, Upload};
+use crate::{Answer, Rules};
+
+/// Something that sends one request, once.
+pub trait Transport<B> {
+    /// The body of its answers.
+    type Body;
+    /// Why it got no answer.
+    type Error;
+    /// One attempt.
+    type Future: Future<Output = Result<Response<Self::Body>, Self::Error>>;
+
+    /// Starts an attempt.
+    fn send(&mut self, request: Request<Replay<B>>, endpoint: EndpointId) -> Self::Future;
+
+    /// What an error means.
+    fn failure(&self, error: &Self::Error) -> Failure;
+
+    /// An error in a few words, for the log. It must hold no secret.
+    fn cause(&self, error: &Self::Error) -> String {
+        self.failure(error).problem().name.into()
+    }
+
+    /// An endpoint's name, for the log.
+    fn endpoint_name(&self, _endpoint: EndpointId) -> Option<String> {
+        None
+    }
+}
+
+/// One HTTP call over a transport.
+pub struct HttpCall<R, B, T> {
+    exchange: Exchange<R>,
+    head: request::Parts,
+    upload: Upload<B>,
+    transport: T,
+    /// Why the latest attempt got no answer.
+    failure: Option<Failure>,
+}
+
+/// How an HTTP call ended.
+pub struct Concluded<B, A, E> {
+    /// The last attempt's answer, or else the problem.
+    pub response: Response<Answer<A>>,
+    /// If the response is a problem: how the call ended, with the last attempt's error.
+    pub unanswered: Option<Ending<E>>,
+    /// Why the last attempt got no answer.
+    pub failure: Option<Failure>,
+    /// The request body, which may still be flowing.
+    pub upload: Upload<B>,
+}
+
+impl<R: Borrow<Rules>, B: Body, T> HttpCall<R, B, T> {
+    /// A call that the caller will wait for until `deadline`.
+    pub fn new(rules: R, request: Request<B>, deadline: Option<Instant>, transport: T) -> Self {
+        Self::build(rules, request, deadline, transport, |exchange| exchange)
+    }
+
+    /// A call by a hop that only forwards.
+    pub fn forwarding(rules: R, request: Request<B>, deadline: Option<Instant>, transport: T) -> Self {
+        Self::build(rules, request, deadline, transport, Exchange::forwarding)
+    }
+
+    fn build(
+        rules: R,
+        request: Request<B>,
+        deadline: Option<Instant>,
+        transport: T,
+        role: impl FnOnce(Exchange<R>) -> Exchange<R>,
+    ) -> Self {
+        let (head, body) = request.into_parts();
+        let view = (&head.method, head.uri.path(), &head.headers);
+        let exchange = role(Exchange::new(rules, view, body.size_hint().exact(), deadline));
+        Self { upload: Upload::new(body, exchange.replay_limit()), exchange, head, transport, failure: None }
+    }
+}
+
+impl<R: Borrow<Rules>, B, T: Transport<B>> Operation for HttpCall<R, B, T> {
+    type Output = Result<Response<T::Body>, T::Error>;
+    type Future = T::Future;
+    type Result = Concluded<B, T::Body, T::Error>;
+
+    // An earlier "did no work" must not stand in for a later attempt whose outcome is unknown.
+    const KEEPS_OUTPUT: bool = false;
+
+    fn start(&mut self, turn: Turn) -> T::Future {
+        let mut head = self.head.clone();
+        self.exchange.stamp(&mut head.headers, turn);
+        self.transport.send(Request::from_parts(head, self.upload.replay()), turn.endpoint)
+    }
+
+    fn judge(&mut self, output: Option<&Self::Output>) -> Verdict {
+        let failure = match output {
+            Some(Ok(response)) => {
+                self.failure = None;
+                return self.exchange.judge(response.status(), response.headers());
+            }
+            _ if self.upload.broke() => Failure::UploadBroke,
+            Some(Err(error)) => self.transport.failure(error),
+            None if self.upload.awaits_caller() => Failure::UploadStalled,
+            None => Failure::Timeout,
+        };
+        self.failure.insert(failure).verdict()
+    }
+
+    fn safety(&self) -> Safety {
+        if self.upload.is_used_up() { Safety::Unrepeatable } else { self.exchange.safety }
+    }
+
+    fn finish(&mut self, mut ending: Ending<Self::Output>) -> Self::Result {
+        self.upload.keep_no_more();
+        let (upload, failure) = (std::mem::take(&mut self.upload), self.failure);
+        let error = match ending.output.take() {
+            Some(Ok(mut response)) => {
+                self.exchange.conclude(response.headers_mut(), &ending, None);
+                return Concluded { response: response.map(Answer::passed), unanswered: None, failure, upload };
+            }
+            other => other.and_then(Result::err),
+        };
+        let problem =
+            failure.map_or_else(|| Problem::not_admitted(ending.stop.unwrap_or(Stop::Permanent)), Failure::problem);
+        let mut response = problem.response(self.exchange.grpc);
+        self.exchange.conclude(response.headers_mut(), &ending, Some(problem.name));
+        Concluded { response, unanswered: Some(ending.with_output(error)), failure, upload }
+    }
+
+    fn cause(&self, output: &Self::Output) -> String {
+        match output {
+            Ok(response) => crate::exchange::describe(response.status(), response.headers()),
+            Err(error) => self.transport.cause(error),
+        }
+    }
+
+    fn endpoint_name(&self, endpoint: EndpointId) -> Option<String> {
+        self.transport.endpoint_name(endpoint)
+    }
+
+    fn input_at(&self) -> Option<Instant> {
+        self.upload.read_at()
+    }
+
+    fn awaits_input(&self) -> bool {
+        self.upload.awaits_caller()
+    }
+}

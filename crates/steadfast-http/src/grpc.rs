@@ -1,0 +1,73 @@
+//! What gRPC spells differently from plain HTTP.
+
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use crate::headers::text;
+
+pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(crate) const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+pub(crate) const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+pub(crate) const PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
+
+const UNKNOWN: u8 = 2;
+const INVALID_ARGUMENT: u8 = 3;
+const DEADLINE_EXCEEDED: u8 = 4;
+const RESOURCE_EXHAUSTED: u8 = 8;
+const INTERNAL: u8 = 13;
+pub(crate) const UNAVAILABLE: u8 = 14;
+const DATA_LOSS: u8 = 15;
+
+/// Whether a message is gRPC. gRPC-Web is plain HTTP here.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
+}
+
+/// The error code of a trailers-only answer. A code in real trailers comes after the answer has been passed on.
+pub(crate) fn error_code(headers: &HeaderMap) -> Option<u8> {
+    text(headers, &STATUS)?.parse().ok().filter(|&code| code != 0)
+}
+
+/// Whether a code is the counterpart of a 5xx.
+pub(crate) fn is_server_error(code: u8) -> bool {
+    matches!(code, UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS)
+}
+
+pub(crate) fn code_for(status: StatusCode) -> u8 {
+    match status.as_u16() {
+        408 | 504 => DEADLINE_EXCEEDED,
+        502 | 503 => UNAVAILABLE,
+        413 => RESOURCE_EXHAUSTED,
+        400..500 => INVALID_ARGUMENT,
+        _ => INTERNAL,
+    }
+}
+
+pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let value = text(headers, &TIMEOUT)?;
+    let (digits, unit) = value.split_at_checked(value.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(digits.parse().ok()?)
+}
+
+/// The value may have eight digits at most.
+pub(crate) fn timeout_value(time: Duration) -> Option<HeaderValue> {
+    const MOST: u64 = 99_999_999;
+    let text = match time.as_millis() {
+        ms if ms <= MOST.into() => format!("{}m", ms.max(1)),
+        _ => format!("{}S", time.as_secs().min(MOST)),
+    };
+    text.try_into().ok()
+}

@@ -1,0 +1,157 @@
+//! The headers that carry counts, times and signals, in steadfast's spelling and in its peers'. A malformed value is
+//! ignored.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::grpc;
+
+/// The earlier attempts of this request.
+pub const RETRY_COUNT: HeaderName = HeaderName::from_static("retry-count");
+/// How long the sender will wait.
+pub const REQUEST_TIMEOUT_MS: HeaderName = HeaderName::from_static("request-timeout-ms");
+/// The caller's key for one operation.
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+/// Whether the server wants a retry.
+pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+/// RFC 9209.
+pub const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+/// A random token on a write that is not safe to repeat.
+pub const CALL_TOKEN: HeaderName = HeaderName::from_static("steadfast-call");
+/// Says that the request was turned away unread, and echoes its [`CALL_TOKEN`]. The echo proves that the refusal comes
+/// from the very next hop, and was not passed up by a service that had already done some work.
+pub const REFUSED: HeaderName = HeaderName::from_static("steadfast-refused");
+
+const STAINLESS_COUNT: HeaderName = HeaderName::from_static("x-stainless-retry-count");
+const ENVOY_COUNT: HeaderName = HeaderName::from_static("x-envoy-attempt-count");
+const ENVOY_TIMEOUT: HeaderName = HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
+const STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
+const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
+
+/// No header can ask for a longer time than this, which keeps every sum with a clock in range.
+const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// A header's value, if it is text.
+pub fn text<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Option<&'h str> {
+    headers.get(name)?.to_str().ok().map(str::trim)
+}
+
+/// The items of a comma-separated header, over all its lines.
+pub fn items<'h>(headers: &'h HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'h str> + use<'h> {
+    let lines = headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
+    lines.flat_map(|line| line.split(',')).map(str::trim)
+}
+
+fn number(headers: &HeaderMap, name: &HeaderName) -> Option<u64> {
+    text(headers, name)?.parse().ok()
+}
+
+/// The earlier attempts of a request, from 0.
+pub fn retry_count(headers: &HeaderMap) -> u64 {
+    let from_zero =
+        [RETRY_COUNT, STAINLESS_COUNT, grpc::PREVIOUS_ATTEMPTS].iter().find_map(|name| number(headers, name));
+    from_zero.or_else(|| number(headers, &ENVOY_COUNT)?.checked_sub(1)).unwrap_or(0)
+}
+
+/// How long the sender of a request will wait.
+pub fn sender_waits(headers: &HeaderMap) -> Option<Duration> {
+    let ours = number(headers, &REQUEST_TIMEOUT_MS).map(Duration::from_millis);
+    // To Envoy, 0 means no limit.
+    let envoy = number(headers, &ENVOY_TIMEOUT).filter(|&ms| ms > 0).map(Duration::from_millis);
+    [ours, envoy, grpc::timeout(headers)].into_iter().flatten().min().map(|time| time.min(LONGEST))
+}
+
+/// Drops every counting and timing header, for a caller that is not trusted.
+pub fn drop_counts_and_times(headers: &mut HeaderMap) {
+    let counts = [RETRY_COUNT, STAINLESS_COUNT, grpc::PREVIOUS_ATTEMPTS, ENVOY_COUNT];
+    for name in counts.into_iter().chain([REQUEST_TIMEOUT_MS, ENVOY_TIMEOUT, grpc::TIMEOUT]) {
+        headers.remove(name);
+    }
+}
+
+/// Whether the server asked for a retry, or for none.
+pub fn should_retry(headers: &HeaderMap) -> Option<bool> {
+    let flag = |name| text(headers, &name)?.to_ascii_lowercase().parse().ok();
+    let pushed_back = text(headers, &grpc::PUSHBACK).and_then(|ms| ms.parse::<i64>().ok()).map(|ms| ms >= 0);
+    [flag(SHOULD_RETRY), flag(STRIPE_SHOULD_RETRY), pushed_back].into_iter().flatten().min()
+}
+
+/// The least delay that the server asked for.
+pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let decimal = |name, unit: f64| {
+        let value = text(headers, &name)?.parse::<f64>().ok().filter(|value| value.is_finite() && *value >= 0.0)?;
+        Duration::try_from_secs_f64((value * unit).min(LONGEST.as_secs_f64())).ok()
+    };
+    let date = |name| httpdate::parse_http_date(text(headers, &name)?).ok();
+    // A date is read against the server's own clock when it gives one, so that skew does not matter.
+    let until_date =
+        || Some(date(RETRY_AFTER)?.duration_since(date(http::header::DATE).unwrap_or(now)).unwrap_or_default());
+    decimal(RETRY_AFTER_MS, 0.001)
+        .or_else(|| decimal(grpc::PUSHBACK, 0.001))
+        .or_else(|| decimal(RETRY_AFTER, 1.0))
+        .or_else(|| until_date().map(|time| time.min(LONGEST)))
+}
+
+/// A time in whole milliseconds, rounded up so that a live request never reads as expired.
+pub(crate) fn millis(time: Duration) -> HeaderValue {
+    (time.min(LONGEST).as_nanos().div_ceil(1_000_000) as u64).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(pairs: &[(&'static str, &'static str)]) -> HeaderMap {
+        pairs.iter().map(|&(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))).collect()
+    }
+
+    #[test]
+    fn every_spelling_of_a_count_is_read_from_zero() {
+        for (name, value, count) in [
+            ("retry-count", "2", 2),
+            ("x-stainless-retry-count", "1", 1),
+            ("grpc-previous-rpc-attempts", "3", 3),
+            ("x-envoy-attempt-count", "3", 2),
+            ("x-envoy-attempt-count", "0", 0),
+            ("retry-count", "-1", 0),
+            ("retry-count", "99999999999999999999999", 0),
+        ] {
+            assert_eq!(retry_count(&headers(&[(name, value)])), count, "{name}: {value}");
+        }
+    }
+
+    #[test]
+    fn the_shortest_well_formed_timeout_counts() {
+        let ms = |ms| Some(Duration::from_millis(ms));
+        assert_eq!(sender_waits(&headers(&[("request-timeout-ms", "900"), ("grpc-timeout", "500m")])), ms(500));
+        assert_eq!(sender_waits(&headers(&[("request-timeout-ms", "soon"), ("grpc-timeout", "2S")])), ms(2000));
+        assert_eq!(sender_waits(&headers(&[("x-envoy-expected-rq-timeout-ms", "0"), ("grpc-timeout", "S")])), None);
+        assert_eq!(sender_waits(&headers(&[("request-timeout-ms", "18446744073709551615")])), Some(LONGEST));
+    }
+
+    #[test]
+    fn retry_after_is_seconds_milliseconds_or_a_date() {
+        let now = httpdate::parse_http_date("Sun, 01 Mar 2026 10:00:00 GMT").unwrap();
+        let read = |pairs| retry_after(&headers(pairs), now).map(|time| time.as_millis());
+        assert_eq!(read(&[("retry-after", "2")]), Some(2000));
+        assert_eq!(read(&[("retry-after", "2"), ("retry-after-ms", "1500")]), Some(1500));
+        assert_eq!(read(&[("retry-after", "Sun, 01 Mar 2026 10:00:07 GMT")]), Some(7000));
+        assert_eq!(read(&[("retry-after", "Sun, 01 Mar 2026 09:00:00 GMT")]), Some(0));
+        let skewed = [("retry-after", "Sun, 01 Mar 2026 11:00:03 GMT"), ("date", "Sun, 01 Mar 2026 11:00:00 GMT")];
+        assert_eq!(read(&skewed), Some(3000));
+        assert_eq!(read(&[("retry-after", "1e300")]), Some(LONGEST.as_millis()));
+        assert_eq!(read(&[("retry-after", "NaN"), ("grpc-retry-pushback-ms", "-1")]), None);
+    }
+
+    #[test]
+    fn any_dont_retry_signal_wins() {
+        assert_eq!(
+            should_retry(&headers(&[("x-should-retry", "true"), ("stripe-should-retry", "False")])),
+            Some(false)
+        );
+        assert_eq!(should_retry(&headers(&[("grpc-retry-pushback-ms", "-1")])), Some(false));
+        assert_eq!(should_retry(&headers(&[("x-should-retry", "maybe")])), None);
+    }
+}

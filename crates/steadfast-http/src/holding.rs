@@ -1,0 +1,41 @@
+//! A body that holds something, such as an in-flight slot, for as long as it is being sent.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+pin_project! {
+    /// A body, and a value that is dropped with it.
+    #[derive(Debug)]
+    pub struct Holding<B, T> {
+        #[pin]
+        body: B,
+        held: T,
+    }
+}
+
+impl<B, T> Holding<B, T> {
+    /// Keeps `held` until `body` is dropped.
+    pub fn new(body: B, held: T) -> Self {
+        Self { body, held }
+    }
+}
+
+impl<B: Body, T> Body for Holding<B, T> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        self.project().body.poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,71 @@
+//! The answers that steadfast makes itself.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response, StatusCode};
+use steadfast::Stop;
+
+use crate::{Answer, grpc};
+
+/// An error as RFC 9457 has it, or as a gRPC status for a gRPC caller.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    /// Its status.
+    pub status: StatusCode,
+    /// The kind of problem, for programs.
+    pub name: &'static str,
+    /// What happened and what to do, for people. It holds nothing secret.
+    pub detail: Cow<'static, str>,
+}
+
+impl Problem {
+    /// A problem with this status.
+    pub fn new(status: u16, name: &'static str, detail: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            status: StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            name,
+            detail: detail.into(),
+        }
+    }
+
+    /// Why a call was stopped before its first attempt.
+    pub fn not_admitted(stop: Stop) -> Self {
+        match stop {
+            Stop::Deadline => {
+                Self::new(504, "http_response_timeout", "the caller's deadline had passed; nothing was done")
+            }
+            Stop::Overloaded => {
+                Self::new(503, "connection_limit_reached", "too many requests are in flight; nothing was done")
+            }
+            _ => Self::new(
+                503,
+                "destination_unavailable",
+                "the upstream is failing and its breaker is open; nothing was sent",
+            ),
+        }
+    }
+
+    /// The answer.
+    pub fn response<B>(&self, grpc: bool) -> Response<Answer<B>> {
+        if grpc {
+            let mut response = Response::new(Answer::own(Bytes::new()));
+            let headers = response.headers_mut();
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+            headers.insert(grpc::STATUS, u16::from(grpc::code_for(self.status)).into());
+            headers.extend(HeaderValue::from_str(&self.detail.replace('%', "%25")).map(|text| (grpc::MESSAGE, text)));
+            return response;
+        }
+        let body = serde_json::json!({
+            "type": format!("urn:steadfast:{}", self.name),
+            "title": self.status.canonical_reason(),
+            "status": self.status.as_u16(),
+            "detail": self.detail,
+        });
+        let mut response = Response::new(Answer::own(format!("{body}\n").into()));
+        *response.status_mut() = self.status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        response
+    }
+}

@@ -1,0 +1,143 @@
+//! TLS settings from PEM files, rebuilt when the files change.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::{Mutex, RwLock};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+/// Where the certificates are.
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    /// The only authorities to trust. Without it, a client trusts the system's, and a server asks for no certificate.
+    pub ca: Option<PathBuf>,
+    /// This side's certificate chain, and its private key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// A TLS file cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TlsError(String);
+
+fn unusable(path: &Path, why: impl std::fmt::Display) -> TlsError {
+    TlsError(format!("{} cannot be used: {why}", path.display()))
+}
+
+static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+impl TlsFiles {
+    /// The settings for calling others.
+    pub fn client(&self) -> Result<ClientConfig, TlsError> {
+        let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| TlsError(error.to_string()))?
+            .with_root_certificates(self.authorities()?.unwrap_or_else(|| SYSTEM_ROOTS.clone()));
+        match &self.identity {
+            Some((cert, key)) => builder.with_client_auth_cert(chain(cert)?, private_key(key)?).map_err(mismatch(key)),
+            None => Ok(builder.with_no_client_auth()),
+        }
+    }
+
+    /// The settings for a listener.
+    pub fn server(&self) -> Result<ServerConfig, TlsError> {
+        let (cert, key) = self.identity.as_ref().ok_or_else(|| TlsError("a listener needs a cert and a key".into()))?;
+        let verifier = match self.authorities()? {
+            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots, PROVIDER.clone())
+                .build()
+                .map_err(|error| TlsError(error.to_string()))?,
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| TlsError(error.to_string()))?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain(cert)?, private_key(key)?)
+            .map_err(mismatch(key))?;
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(config)
+    }
+
+    fn authorities(&self) -> Result<Option<Arc<RootCertStore>>, TlsError> {
+        let Some(ca) = &self.ca else { return Ok(None) };
+        let mut roots = RootCertStore::empty();
+        chain(ca)?.into_iter().try_for_each(|cert| roots.add(cert)).map_err(|error| unusable(ca, error))?;
+        Ok(Some(Arc::new(roots)))
+    }
+
+    fn contents(&self) -> Vec<Option<Vec<u8>>> {
+        let identity = self.identity.iter().flat_map(|(cert, key)| [cert, key]);
+        self.ca.iter().chain(identity).map(|path| std::fs::read(path).ok()).collect()
+    }
+}
+
+fn pem(path: &Path) -> Result<String, TlsError> {
+    let text = std::fs::read_to_string(path).map_err(|error| unusable(path, error))?;
+    Ok(text.trim_start_matches('\u{feff}').lines().map(str::trim).collect::<Vec<_>>().join("\n"))
+}
+
+fn chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let chain = CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| unusable(path, "it holds no PEM certificate"))
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    // The parser's own error can quote the key.
+    PrivateKeyDer::from_pem_slice(pem(path)?.as_bytes()).map_err(|_| unusable(path, "it holds no unencrypted PEM key"))
+}
+
+fn mismatch(key: &Path) -> impl FnOnce(rustls::Error) -> TlsError {
+    move |error| unusable(key, format!("it is not a usable key for the certificate ({error})"))
+}
+
+type Build<T> = Box<dyn Fn(&TlsFiles) -> Result<T, TlsError> + Send + Sync>;
+
+/// Something built from TLS files, and built again when they change.
+pub struct TlsWatch<T> {
+    files: TlsFiles,
+    build: Build<T>,
+    seen: Mutex<Vec<Option<Vec<u8>>>>,
+    current: RwLock<T>,
+}
+
+impl<T: Clone> TlsWatch<T> {
+    /// Builds it for the first time.
+    pub fn new(
+        files: TlsFiles,
+        build: impl Fn(&TlsFiles) -> Result<T, TlsError> + Send + Sync + 'static,
+    ) -> Result<Self, TlsError> {
+        let seen = Mutex::new(files.contents());
+        Ok(Self { current: RwLock::new(build(&files)?), files, build: Box::new(build), seen })
+    }
+
+    /// The latest that could be built.
+    pub fn current(&self) -> T {
+        self.current.read().clone()
+    }
+
+    /// Reads the files again. Files that do not fit together, as in mid-rotation, leave the last good ones in use.
+    pub fn refresh(&self) {
+        let contents = self.files.contents();
+        if std::mem::replace(&mut *self.seen.lock(), contents.clone()) == contents {
+            return;
+        }
+        match (self.build)(&self.files) {
+            Ok(built) => {
+                *self.current.write() = built;
+                tracing::info!(target: "steadfast", "loaded changed TLS files");
+            }
+            Err(error) => tracing::warn!(target: "steadfast", "keeping the earlier TLS files: {error}"),
+        }
+    }
+}
