@@ -1,0 +1,159 @@
+//! One connection to an endpoint.
+//!
+//! An HTTP/1.1 connection has no task of its own: whoever uses it polls it. That saves two wake-ups a request, and
+//! makes it ready for the next request at the very moment that a body ends.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::Response;
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use steadfast_http::Replay;
+use steadfast_http::internal::Failure;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::connect::SendError;
+use crate::hop::{MAX_HEAD, MAX_HEADERS, RequestBody};
+
+/// The fewest streams that RFC 9113 advises a server to allow. Past it, another connection is opened.
+const MAX_STREAMS: usize = 100;
+pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(60);
+
+pub(crate) type Outgoing = http::Request<Replay<RequestBody>>;
+pub(crate) type Sent = Result<Response<Incoming>, TrySendError<Outgoing>>;
+
+pub(crate) enum Connection {
+    Http1(Http1),
+    Http2(Http2),
+}
+
+impl Connection {
+    pub(crate) async fn over<S>(stream: S, http2: bool) -> Result<Self, SendError>
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        let failed = |error| SendError::caused_by(Failure::NotSent, &error);
+        if http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.max_header_list_size(MAX_HEAD as u32);
+            let (sender, io) = builder.handshake(TokioIo::new(stream)).await.map_err(failed)?;
+            tokio::spawn(io);
+            return Ok(Self::Http2(Http2 { sender, record: Arc::default() }));
+        }
+        let mut builder = http1::Builder::new();
+        builder.max_header_size(MAX_HEAD).max_headers(MAX_HEADERS).writev(false);
+        let (sender, io) = builder.handshake(TokioIo::new(stream)).await.map_err(failed)?;
+        Ok(Self::Http1(Http1 { sender, io: Some(io.with_upgrades().boxed()), error: None, idle_limit: IDLE_LIMIT }))
+    }
+
+    pub(crate) async fn send(&mut self, request: Outgoing) -> Sent {
+        match self {
+            Self::Http1(connection) => {
+                let mut answer = std::pin::pin!(connection.sender.try_send_request(request));
+                poll_fn(|cx| {
+                    connection.drive(cx);
+                    answer.as_mut().poll(cx)
+                })
+                .await
+            }
+            Self::Http2(connection) => {
+                let unanswered =
+                    Unanswered { record: &connection.record, answers: connection.record.answers.load(Relaxed) };
+                let sent = connection.sender.try_send_request(request).await;
+                unanswered.record.answers.fetch_add(sent.is_ok().into(), Relaxed);
+                sent
+            }
+        }
+    }
+}
+
+pub(crate) struct Http1 {
+    sender: http1::SendRequest<Replay<RequestBody>>,
+    /// `None` once the connection has ended.
+    io: Option<BoxFuture<'static, hyper::Result<()>>>,
+    /// Why it ended, if that was not passed on to a request.
+    pub(crate) error: Option<hyper::Error>,
+    /// How long it may wait in the pool.
+    pub(crate) idle_limit: Duration,
+}
+
+impl Http1 {
+    /// Does whatever reading and writing can be done now.
+    pub(crate) fn drive(&mut self, cx: &mut Context<'_>) {
+        if let Some(Poll::Ready(ended)) = self.io.as_mut().map(|io| io.poll_unpin(cx)) {
+            (self.io, self.error) = (None, ended.err());
+        }
+    }
+
+    /// Whether it can take a request, after a last look at its socket.
+    pub(crate) fn check(&mut self) -> bool {
+        self.drive(&mut Context::from_waker(Waker::noop()));
+        self.is_ready()
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.is_open() && self.sender.is_ready()
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.io.is_some()
+    }
+
+    /// Runs it until it has sent the rest of its request, or has handed its socket to an upgrade.
+    pub(crate) async fn finish(mut self) {
+        poll_fn(|cx| {
+            self.drive(cx);
+            if self.io.is_none() { Poll::Ready(()) } else { self.sender.poll_ready(cx).map(drop) }
+        })
+        .await;
+    }
+}
+
+/// A share of an HTTP/2 connection. Each stream holds one, and so does the pool.
+#[derive(Clone)]
+pub(crate) struct Http2 {
+    sender: http2::SendRequest<Replay<RequestBody>>,
+    record: Arc<Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    answers: AtomicU64,
+    suspect: AtomicBool,
+}
+
+impl Http2 {
+    pub(crate) fn is_usable(&self) -> bool {
+        !self.sender.is_closed() && !self.record.suspect.load(Relaxed)
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.streams() < MAX_STREAMS
+    }
+
+    pub(crate) fn streams(&self) -> usize {
+        Arc::strong_count(&self.record) - 1
+    }
+}
+
+/// Retires a connection that answered nothing for the whole of an attempt. It may be a black hole, and a retry on it
+/// would fare no better.
+struct Unanswered<'a> {
+    record: &'a Record,
+    answers: u64,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if self.record.answers.load(Relaxed) == self.answers {
+            self.record.suspect.store(true, Relaxed);
+        }
+    }
+}

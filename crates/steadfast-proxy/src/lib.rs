@@ -1,0 +1,28 @@
+//! The routes of the `steadfast` binary. This crate is a part of that binary, and its API is not a promise.
+//!
+//! Each worker thread has its own runtime and its own pool of upstream connections, so a request never changes
+//! threads. Only a route's policy is shared.
+
+mod connect;
+mod connection;
+mod forward;
+mod hop;
+mod origin;
+mod outbound;
+mod pool;
+mod relay;
+mod route;
+mod serve;
+mod server;
+mod tunnel;
+mod upstream;
+mod watchdog;
+mod worker;
+
+pub use origin::Origin;
+pub use outbound::{Outbound, OutboundSettings};
+pub use route::Route;
+pub use serve::serve_local;
+pub use server::{Bound, Server};
+pub use steadfast_http::internal::TlsFiles;
+pub use upstream::{Protocol, UpstreamSettings};

@@ -1,0 +1,121 @@
+//! Binds the listeners, starts the worker threads, and drains them.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::Route;
+use crate::serve::Door;
+use crate::worker::{Accepted, Drain, work};
+
+const BACKLOG: u32 = 4096;
+const TLS_REFRESH: Duration = Duration::from_secs(1);
+
+/// A route whose port is taken, but not yet served.
+pub struct Bound {
+    route: Route,
+    listener: TcpListener,
+}
+
+impl Bound {
+    /// Takes the route's port.
+    pub fn new(mut route: Route) -> io::Result<Self> {
+        let listener = listen(route.listen)?;
+        route.listen = listener.local_addr()?;
+        Ok(Self { route, listener })
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Routes being served. Dropping it ends them at once.
+pub struct Server {
+    routes: Vec<Arc<Route>>,
+    outbound: Drain,
+    /// The workers run for as long as these are open.
+    _workers: Vec<mpsc::Sender<Accepted>>,
+    _upkeep: JoinSet<()>,
+}
+
+impl Server {
+    /// Looks up the routes' names, and serves them on `threads` threads.
+    pub async fn start(bound: Vec<Bound>, threads: usize) -> io::Result<Self> {
+        let (routes, listeners): (Vec<_>, Vec<_>) =
+            bound.into_iter().map(|it| (Arc::new(it.route), it.listener)).unzip();
+        let mut workers = Vec::new();
+        for number in 0..threads.max(1) {
+            let (sender, receiver) = mpsc::channel(BACKLOG as usize);
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let worker = work(routes.clone(), receiver);
+            std::thread::Builder::new().name(format!("route-{number}")).spawn(move || runtime.block_on(worker))?;
+            workers.push(sender);
+        }
+        let waits = futures_util::future::join_all(routes.iter().map(|route| route.upstream.resolve())).await;
+        let (outbound, mut upkeep) = (Drain::default(), JoinSet::new());
+        for (index, ((route, listener), wait)) in routes.iter().zip(listeners).zip(waits).enumerate() {
+            upkeep.spawn(outbound.tasks.track_future(accept(listener, index, workers.clone(), outbound.clone())));
+            upkeep.spawn(keep_resolving(route.clone(), wait));
+            upkeep.spawn(keep_tls_fresh(route.clone()));
+        }
+        Ok(Self { routes, outbound, _workers: workers, _upkeep: upkeep })
+    }
+
+    /// The routes, in the order given.
+    pub fn routes(&self) -> &[Arc<Route>] {
+        &self.routes
+    }
+
+    /// Closes the outbound listeners, and waits for the calls under way.
+    pub async fn drain_outbound(&self) {
+        self.outbound.finish().await;
+    }
+}
+
+impl Drain {
+    async fn finish(&self) {
+        self.begun.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// Deals connections to the workers in turn. One acceptor spreads them evenly, where the kernel would not.
+async fn accept(listener: TcpListener, route: usize, workers: Vec<mpsc::Sender<Accepted>>, drain: Drain) {
+    let door = Door::new(listener);
+    let dealing = async {
+        for worker in workers.iter().cycle() {
+            let Some((socket, place)) = door.next().await else { return };
+            if let Ok(socket) = socket.into_std() {
+                let _ = worker
+                    .send(Accepted { socket, route, place, drain: drain.clone(), _pending: drain.tasks.token() })
+                    .await;
+            }
+        }
+    };
+    drain.begun.run_until_cancelled(dealing).await;
+}
+
+async fn keep_resolving(route: Arc<Route>, mut wait: Duration) {
+    loop {
+        tokio::time::sleep(wait).await;
+        wait = route.upstream.resolve().await;
+    }
+}
+
+async fn keep_tls_fresh(route: Arc<Route>) {
+    loop {
+        tokio::time::sleep(TLS_REFRESH).await;
+        let route = route.clone();
+        let _ = tokio::task::spawn_blocking(move || route.refresh_tls()).await;
+    }
+}
