@@ -1,0 +1,87 @@
+//! The status, as Prometheus metrics.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::status::{Outbound, Status};
+use crate::run::Running;
+
+type Labels = Vec<(&'static str, String)>;
+
+pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
+    let status = Status::of(&running);
+    let mut page =
+        Page { registry: Registry::with_prefix("steadfast"), counters: HashMap::new(), gauges: HashMap::new() };
+    status.outbound.iter().for_each(|route| page.outbound(route));
+    let mut text = String::new();
+    match prometheus_client::encoding::prometheus_text::encode(&mut text, &page.registry) {
+        Ok(()) => ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
+        Err(_) => super::refuse(500, "metrics_failed", "the metrics could not be encoded"),
+    }
+}
+
+struct Page {
+    registry: Registry,
+    counters: HashMap<&'static str, Family<Labels, Counter>>,
+    gauges: HashMap<&'static str, Family<Labels, Gauge<f64, AtomicU64>>>,
+}
+
+impl Page {
+    fn outbound(&mut self, route: &Outbound) {
+        let name = ("route", route.name.as_str());
+        self.count("calls", "Calls that ended", &[name], route.calls);
+        self.count("attempts", "Attempts that those calls made", &[name], route.attempts);
+        self.count("retries", "Attempts that were retries", &[name], route.retries);
+        self.count("successes", "Calls that succeeded", &[name], route.successes);
+        self.count("saved", "Calls that succeeded on a retry", &[name], route.saved);
+        self.count("cancelled", "Calls whose caller left", &[name], route.cancelled);
+        for (reason, &count) in &route.stops {
+            self.count("stops", "Calls that stopped without success", &[name, ("reason", reason)], count);
+        }
+        self.gauge("in_flight", "Calls under way", &[name], route.in_flight.into());
+        if let Some(left) = route.budget_left {
+            self.gauge("budget_left", "Retries that the budget would grant now", &[name], left as f64);
+        }
+        for endpoint in &route.endpoints {
+            let labels = [name, ("endpoint", &endpoint.name)];
+            self.count("endpoint_attempts", "Attempts at the endpoint", &labels, endpoint.attempts);
+            self.count("endpoint_faults", "Attempts that ended in a fault", &labels, endpoint.faults);
+            self.count("breaker_openings", "Times that the breaker opened", &labels, endpoint.openings);
+            self.gauge(
+                "breaker_open",
+                "1 while the breaker is open or half-open",
+                &labels,
+                (endpoint.breaker != "closed").into(),
+            );
+        }
+    }
+
+    fn count(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: u64) {
+        let family = self.counters.entry(name).or_insert_with(|| register(&mut self.registry, name, help));
+        family.get_or_create(&owned(labels)).inc_by(value);
+    }
+
+    fn gauge(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: f64) {
+        let family = self.gauges.entry(name).or_insert_with(|| register(&mut self.registry, name, help));
+        family.get_or_create(&owned(labels)).set(value);
+    }
+}
+
+fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let family = M::default();
+    registry.register(name, help, family.clone());
+    family
+}
+
+fn owned(labels: &[(&'static str, &str)]) -> Labels {
+    labels.iter().map(|&(name, value)| (name, value.into())).collect()
+}

@@ -1,0 +1,46 @@
+//! The admin listener.
+
+mod access;
+mod metrics;
+mod status;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use steadfast_http::internal::Problem;
+use tokio::net::TcpListener;
+
+use self::access::Access;
+use self::status::Status;
+use crate::config::Admin;
+use crate::run::Running;
+
+pub(crate) fn serve(
+    listener: TcpListener,
+    settings: &Admin,
+    running: Arc<Running>,
+) -> impl Future<Output = ()> + use<> {
+    let app = Router::new()
+        .route("/healthz", get(health))
+        .route("/metrics", get(metrics::scrape))
+        .route("/v1/status", get(async |State(running): State<Arc<Running>>| Json(Status::of(&running))))
+        .fallback(async || refuse(404, "not_found", "no such route; try /healthz, /metrics or /v1/status"))
+        .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings)), access::guard))
+        .with_state(running);
+    steadfast_proxy::serve_local(listener, app)
+}
+
+async fn health(State(running): State<Arc<Running>>) -> Response {
+    match running.draining.load(Ordering::Relaxed) {
+        true => refuse(503, "draining", "this process is shutting down"),
+        false => "ok\n".into_response(),
+    }
+}
+
+fn refuse(status: u16, name: &'static str, detail: impl Into<String>) -> Response {
+    Problem::new(status, name, detail.into()).response::<axum::body::Body>(false).into_response()
+}

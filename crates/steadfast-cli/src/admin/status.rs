@@ -1,0 +1,76 @@
+//! All that the process is doing, at one moment. `/v1/status` gives it whole, and `/metrics` is made from it.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use serde::Serialize;
+use steadfast_proxy::Route;
+
+use crate::run::Running;
+
+#[derive(Serialize)]
+pub(super) struct Status {
+    version: &'static str,
+    pub(super) outbound: Vec<Outbound>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Outbound {
+    pub(super) name: String,
+    listen: SocketAddr,
+    pub(super) calls: u64,
+    pub(super) attempts: u64,
+    pub(super) retries: u64,
+    pub(super) successes: u64,
+    pub(super) saved: u64,
+    pub(super) cancelled: u64,
+    pub(super) stops: BTreeMap<&'static str, u64>,
+    pub(super) in_flight: u32,
+    pub(super) budget_left: Option<u64>,
+    pub(super) endpoints: Vec<Endpoint>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Endpoint {
+    pub(super) name: String,
+    pub(super) breaker: &'static str,
+    pub(super) attempts: u64,
+    pub(super) faults: u64,
+    pub(super) openings: u64,
+}
+
+impl Status {
+    pub(super) fn of(running: &Running) -> Self {
+        let outbound = running.server.routes().iter().map(|route| Outbound::of(route)).collect();
+        Self { version: env!("CARGO_PKG_VERSION"), outbound }
+    }
+}
+
+impl Outbound {
+    fn of(route: &Route) -> Self {
+        let snapshot = route.snapshot();
+        let endpoints = snapshot.endpoints.iter().filter_map(|endpoint| {
+            Some(Endpoint {
+                name: route.endpoint_name(endpoint.id)?,
+                breaker: endpoint.breaker.as_str(),
+                attempts: endpoint.attempts,
+                faults: endpoint.faults,
+                openings: endpoint.openings,
+            })
+        });
+        Self {
+            name: route.name().into(),
+            listen: route.listen(),
+            calls: snapshot.calls,
+            attempts: snapshot.attempts,
+            retries: snapshot.retries,
+            successes: snapshot.successes,
+            saved: snapshot.saved,
+            cancelled: snapshot.cancelled,
+            stops: snapshot.stops().map(|(stop, count)| (stop.as_str(), count)).collect(),
+            in_flight: snapshot.in_flight,
+            budget_left: snapshot.budget_left,
+            endpoints: endpoints.collect(),
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! `steadfast check`, and the words in which a config is described.
+
+pub(crate) mod outbound;
+
+use serde_json::json;
+
+use crate::config::Config;
+use crate::exit::Exit;
+use crate::output::{say, say_json};
+
+/// What one part of the config does.
+pub(crate) struct Finding {
+    /// Its table, such as `outbound.payments`.
+    pub(crate) table: String,
+    pub(crate) lines: Vec<String>,
+    pub(crate) figures: serde_json::Value,
+    pub(crate) warnings: Vec<String>,
+}
+
+fn findings(config: &Config) -> Vec<Finding> {
+    config.outbound.iter().map(|route| outbound::finding(&route.value)).collect()
+}
+
+fn warnings_of(findings: &[Finding]) -> Vec<String> {
+    findings.iter().flat_map(|it| it.warnings.iter().map(|warning| format!("{}: {warning}", it.table))).collect()
+}
+
+pub(crate) fn warnings(config: &Config) -> Vec<String> {
+    warnings_of(&findings(config))
+}
+
+pub(crate) fn report(config: &Config, json: bool) -> Result<(), Exit> {
+    let findings = findings(config);
+    let warnings = warnings_of(&findings);
+    if json {
+        let of = |kind: &str| {
+            findings.iter().filter(|it| it.table.starts_with(kind)).map(|it| &it.figures).collect::<Vec<_>>()
+        };
+        return say_json(&json!({ "outbound": of("outbound."), "warnings": warnings }));
+    }
+    for Finding { table, lines, .. } in &findings {
+        say(format!("[{table}]\n  {}\n", lines.join("\n  ")))?;
+    }
+    warnings.iter().try_for_each(|warning| say(format!("warning: {warning}")))?;
+    say("The file is valid.")
+}

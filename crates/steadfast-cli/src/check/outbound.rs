@@ -1,0 +1,126 @@
+//! What an outbound route does, at worst.
+
+use std::time::Duration;
+
+use serde_json::json;
+use steadfast::{Settings, Trip};
+use steadfast_http::RetryWrites;
+use steadfast_proxy::{OutboundSettings, UpstreamSettings};
+
+use super::Finding;
+use crate::output::spell;
+
+pub(crate) fn origins(upstream: &UpstreamSettings) -> Vec<String> {
+    upstream.origins.iter().map(ToString::to_string).collect()
+}
+
+/// What will and will not be retried, in one line.
+pub(crate) fn what_is_retried(route: &OutboundSettings) -> String {
+    let (attempts, rules) = (route.policy.settings().attempts, &route.rules);
+    if attempts == 1 {
+        return "nothing is retried, since attempts is 1".into();
+    }
+    let writes = match rules.retry_writes {
+        RetryWrites::Always => "POST and PATCH are retried too, and may take effect twice",
+        RetryWrites::Keyed => "POST and PATCH are not retried once sent, unless they have an Idempotency-Key",
+        _ => "POST and PATCH are not retried once sent",
+    };
+    let statuses: String = spell_statuses(&rules.retry_on).iter().map(|status| format!("{status}, ")).collect();
+    let mut line = format!(
+        "GET, HEAD, OPTIONS, PUT and DELETE get up to {attempts} attempts on {statuses}timeouts and connection errors; {writes}"
+    );
+    if !rules.refused_on.is_empty() {
+        line += &format!("; any method is retried on {}", spell_statuses(&rules.refused_on).join(", "));
+    }
+    if !rules.grpc_idempotent.is_empty() {
+        line += &format!("; gRPC {} are retried on UNAVAILABLE", rules.grpc_idempotent.join(", "));
+    }
+    line
+}
+
+fn spell_statuses(statuses: &[u16]) -> Vec<String> {
+    let whole_class = |class: u16| (class * 100..class * 100 + 100).all(|status| statuses.contains(&status));
+    let spelt =
+        |&status: &u16| if whole_class(status / 100) { format!("{}xx", status / 100) } else { status.to_string() };
+    let mut words: Vec<String> = statuses.iter().map(spelt).collect();
+    words.dedup();
+    words
+}
+
+pub(super) fn finding(route: &OutboundSettings) -> Finding {
+    let settings = route.policy.settings();
+    let (attempts, time) = (settings.attempts, worst_time(settings));
+    let load = settings.budget.map_or(attempts.into(), |budget| (1.0 / (1.0 - budget.ratio)).min(attempts.into()));
+    let reserve = settings.budget.filter(|_| attempts > 1).map_or_else(String::new, |budget| {
+        format!(", plus a reserve of {} retries in {}", budget.reserve, spell(budget.window))
+    });
+    Finding {
+        table: format!("outbound.{}", settings.name),
+        lines: vec![
+            format!("{} -> {}", route.listen, origins(&route.upstream).join(", ")),
+            what_is_retried(route),
+            format!("at worst: {attempts} attempts, {}, {load:.2}x load{reserve}", spell(time)),
+        ],
+        figures: json!({
+            "name": settings.name,
+            "listen": route.listen,
+            "upstream": origins(&route.upstream),
+            "worst_attempts": attempts,
+            "worst_seconds": time.as_secs_f64(),
+            "worst_load": load,
+        }),
+        warnings: warnings(route),
+    }
+}
+
+fn worst_time(settings: &Settings) -> Duration {
+    let (mut time, mut delay) = (settings.timeout, Duration::ZERO);
+    // By the 64th retry the delay is at its cap, so all the later ones are alike.
+    let growing = (settings.attempts - 1).min(64);
+    for retry in 0..growing {
+        delay = settings.backoff.longest(retry, delay);
+        time += delay + settings.timeout;
+    }
+    time.saturating_add((delay + settings.timeout).saturating_mul(settings.attempts - 1 - growing))
+        .min(settings.deadline)
+}
+
+fn warnings(route: &OutboundSettings) -> Vec<String> {
+    let (settings, rules) = (route.policy.settings(), &route.rules);
+    let retries = settings.attempts > 1;
+    let hopeless = |status: &u16| *status < 500 && ![408, 409, 423, 425, 429].contains(status);
+    [
+        (
+            retries && rules.retry_writes == RetryWrites::Always,
+            "retry_writes is \"always\", so a write can take effect twice",
+        ),
+        (retries && settings.budget.is_none(), "with no budget, an outage multiplies the load by attempts"),
+        (
+            settings.budget.is_some_and(|budget| budget.ratio > 0.5),
+            "budget.ratio lets retries more than double the load",
+        ),
+        (settings.breaker.is_none(), "with no breaker, a dead endpoint keeps getting its share of calls"),
+        (
+            settings.breaker.is_some_and(|breaker| breaker.trip == Trip::Ratio),
+            "breaker.trip is \"ratio\", which turns a partial fault into a total one",
+        ),
+        (
+            settings.timeout > settings.deadline,
+            "timeout is longer than deadline, which ends every attempt first; raise deadline",
+        ),
+        (retries && settings.timeout == settings.deadline, "timeout equals deadline, so a timeout is never retried"),
+        (rules.retry_on.iter().any(hopeless), "retry_on has a 4xx that another attempt is unlikely to change"),
+        (
+            rules.refused_on.iter().any(|&status| status >= 500),
+            "refused_on has a 5xx; a service that writes and then answers with it will write twice",
+        ),
+        (
+            !route.listen.ip().is_loopback() && route.upstream.tls.identity.is_some(),
+            "listen is open to other machines, which can all call with this client certificate",
+        ),
+    ]
+    .into_iter()
+    .filter(|(risky, _)| *risky)
+    .map(|(_, warning)| warning.into())
+    .collect()
+}

@@ -1,0 +1,104 @@
+//! `[outbound.NAME]`.
+
+use steadfast::{Backoff, BreakerSettings, BudgetSettings, Policy, Settings};
+use steadfast_http::Rules;
+use steadfast_proxy::{OutboundSettings, TlsFiles, UpstreamSettings};
+
+use super::table::Table;
+use super::{DEFAULT_LISTEN, Placed, Size, Statuses};
+use crate::exit::Exit;
+
+pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<OutboundSettings>, Exit> {
+    let listen = table.get_or("listen", DEFAULT_LISTEN)?;
+    let mut upstream = read_upstream(&mut table)?;
+    upstream.tls = read_tls(&mut table)?.unwrap_or_default();
+    let (settings, rules) = (read_policy(name, &mut table)?, read_rules(&mut table)?);
+    table.finish()?;
+    let checked = upstream.validate().and_then(|()| rules.validate()).and_then(|()| Policy::new(settings));
+    let policy = checked.map_err(|error| table.invalid(error))?;
+    Ok(Placed { value: OutboundSettings { listen, upstream, policy, rules }, place: table.place("listen") })
+}
+
+pub(super) fn read_upstream(table: &mut Table<'_>) -> Result<UpstreamSettings, Exit> {
+    let mut upstream = UpstreamSettings::new(table.list("upstream")?.unwrap_or_default());
+    table.set("protocol", &mut upstream.protocol)?;
+    table.set("resolve", &mut upstream.resolve)?;
+    table.set("idle_timeout", &mut upstream.idle_timeout)?;
+    Ok(upstream)
+}
+
+pub(super) fn read_tls(table: &mut Table<'_>) -> Result<Option<TlsFiles>, Exit> {
+    table.nested("tls", |tls| {
+        let (ca, cert, key) = (tls.path("ca")?, tls.path("cert")?, tls.path("key")?);
+        tls.finish()?;
+        let identity = match (cert, key) {
+            (None, None) => None,
+            (cert, key) => Some((tls.required("cert", cert, "\"me.pem\"")?, tls.required("key", key, "\"me.key\"")?)),
+        };
+        Ok(TlsFiles { ca, identity })
+    })
+}
+
+pub(super) fn read_backoff(table: &mut Table<'_>, backoff: &mut Backoff) -> Result<(), Exit> {
+    let read = table.nested("backoff", |table| {
+        table.set("base", &mut backoff.base)?;
+        table.set("cap", &mut backoff.cap)?;
+        table.set("jitter", &mut backoff.jitter)
+    });
+    read.map(drop)
+}
+
+pub(super) fn read_statuses(table: &mut Table<'_>, key: &'static str, statuses: &mut Vec<u16>) -> Result<(), Exit> {
+    if let Some(groups) = table.list::<Statuses>(key)? {
+        *statuses = groups.into_iter().flat_map(|group| group.0).collect();
+    }
+    Ok(())
+}
+
+fn read_policy(name: String, table: &mut Table<'_>) -> Result<Settings, Exit> {
+    let mut settings = Settings::default();
+    settings.name = name;
+    table.set("attempts", &mut settings.attempts)?;
+    table.set("timeout", &mut settings.timeout)?;
+    table.set("deadline", &mut settings.deadline)?;
+    table.set("max_in_flight", &mut settings.max_in_flight)?;
+    read_backoff(table, &mut settings.backoff)?;
+    settings.budget = read_switchable(table, "budget", |table, budget: &mut BudgetSettings| {
+        table.set("ratio", &mut budget.ratio)?;
+        table.set("window", &mut budget.window)?;
+        table.set("reserve", &mut budget.reserve)
+    })?;
+    settings.breaker = read_switchable(table, "breaker", |table, breaker: &mut BreakerSettings| {
+        table.set("trip", &mut breaker.trip)?;
+        table.set("min_calls", &mut breaker.min_calls)?;
+        table.set("ratio", &mut breaker.ratio)?;
+        table.set("window", &mut breaker.window)?;
+        table.set("open", &mut breaker.open)?;
+        table.set("open_max", &mut breaker.open_max)
+    })?;
+    Ok(settings)
+}
+
+/// A table of settings that `false` turns off.
+fn read_switchable<T: Default>(
+    table: &mut Table<'_>,
+    key: &'static str,
+    read: impl FnOnce(&mut Table<'_>, &mut T) -> Result<(), Exit>,
+) -> Result<Option<T>, Exit> {
+    if table.is_off(key) {
+        return Ok(None);
+    }
+    let mut settings = T::default();
+    table.nested(key, |table| read(table, &mut settings))?;
+    Ok(Some(settings))
+}
+
+fn read_rules(table: &mut Table<'_>) -> Result<Rules, Exit> {
+    let mut rules = Rules::default();
+    read_statuses(table, "retry_on", &mut rules.retry_on)?;
+    read_statuses(table, "refused_on", &mut rules.refused_on)?;
+    table.set("retry_writes", &mut rules.retry_writes)?;
+    rules.grpc_idempotent = table.list("grpc_idempotent")?.unwrap_or_default();
+    rules.replay_limit = table.get::<Size>("replay_limit")?.map_or(rules.replay_limit, |size| size.0);
+    Ok(rules)
+}

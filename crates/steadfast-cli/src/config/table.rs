@@ -1,0 +1,222 @@
+//! Reads a TOML table key by key, so that every error names its line and no key goes unnoticed.
+//!
+//! No error quotes the file or a value, since either may hold a secret.
+
+use std::fmt::{self, Display};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use steadfast::InvalidSetting;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::expand::expand;
+use super::value::FromText;
+use crate::exit::Exit;
+
+const MAX_FILE: u64 = 4 << 20;
+const MAX_NAME: usize = 64;
+
+/// Where a setting was given: a line of the file, or a flag.
+#[derive(Clone)]
+pub(crate) struct Place(String);
+
+impl Place {
+    pub(crate) fn flag(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A file's text, if it is UTF-8 and of a size that a person could have meant.
+pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
+    let mut text = String::new();
+    if std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_string(&mut text)? as u64 > MAX_FILE {
+        return Err(std::io::Error::other("it is larger than 4 MiB"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+pub(crate) struct Source {
+    path: PathBuf,
+    text: String,
+    line_ends: Vec<usize>,
+}
+
+impl Source {
+    pub(crate) fn read(path: &Path) -> Result<Self, Exit> {
+        let text = read_text(path).map_err(|error| {
+            Exit::usage(match error.kind() {
+                ErrorKind::NotFound => {
+                    format!("{} does not exist; `steadfast init` writes a file to start from", path.display())
+                }
+                ErrorKind::InvalidData => format!("{} is not UTF-8; save it with that encoding", path.display()),
+                _ => format!("cannot read {}: {error}", path.display()),
+            })
+        })?;
+        Ok(Self { path: path.into(), line_ends: text.match_indices('\n').map(|(at, _)| at).collect(), text })
+    }
+
+    pub(crate) fn parse(&self) -> Result<DeTable<'_>, Exit> {
+        DeTable::parse(&self.text).map(Spanned::into_inner).map_err(|error| {
+            let line = self.line(error.span().map_or(0, |span| span.start));
+            Exit::usage(format!("{line}: this is not valid TOML: {}", error.message()))
+        })
+    }
+
+    fn line(&self, offset: usize) -> String {
+        format!("{}:{}", self.path.display(), self.line_ends.partition_point(|&end| end < offset) + 1)
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+}
+
+pub(crate) struct Table<'a> {
+    source: &'a Source,
+    entries: &'a DeTable<'a>,
+    offset: usize,
+    /// How its keys are named in errors, such as `backoff.`.
+    prefix: String,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Table<'a> {
+    pub(crate) fn root(source: &'a Source, entries: &'a DeTable<'a>) -> Self {
+        Self { source, entries, offset: 0, prefix: String::new(), known: Vec::new() }
+    }
+
+    /// The line of `key`, which may be dotted, or of the nearest table around it.
+    pub(crate) fn place(&self, key: &str) -> Place {
+        let (mut entries, mut offset) = (Some(self.entries), self.offset);
+        for part in key.split('.') {
+            let Some((name, value)) = entries.and_then(|entries| entries.get_key_value(part)) else { break };
+            (entries, offset) = (value.get_ref().as_table(), name.span().start);
+        }
+        Place(format!("{}: {}{}", self.source.line(offset), self.prefix, key.escape_debug()))
+    }
+
+    pub(crate) fn error(&self, key: &str, problem: impl Display) -> Exit {
+        Exit::usage(format!("{} {problem}", self.place(key)))
+    }
+
+    pub(crate) fn invalid(&self, error: InvalidSetting) -> Exit {
+        self.error(error.setting, error.problem)
+    }
+
+    fn raw(&mut self, key: &'static str) -> Option<&'a DeValue<'a>> {
+        self.known.push(key);
+        self.entries.get(key).map(Spanned::get_ref)
+    }
+
+    fn convert<T: FromText>(&self, key: &str, value: &DeValue<'_>) -> Result<T, Exit> {
+        let text = match value {
+            DeValue::String(text) => expand(text, self.source.folder()).map_err(|problem| self.error(key, problem))?,
+            DeValue::Integer(number) => {
+                i128::from_str_radix(number.as_str(), number.radix()).unwrap_or(i128::MAX).to_string()
+            }
+            DeValue::Float(number) => number.as_str().into(),
+            DeValue::Boolean(flag) => flag.to_string(),
+            other => {
+                return Err(self.error(key, format!("cannot be a TOML {}; give it one plain value", other.type_str())));
+            }
+        };
+        T::from_text(text.trim()).map_err(|problem| self.error(key, problem))
+    }
+
+    pub(crate) fn get<T: FromText>(&mut self, key: &'static str) -> Result<Option<T>, Exit> {
+        self.raw(key).map(|value| self.convert(key, value)).transpose()
+    }
+
+    pub(crate) fn get_or<T: FromText>(&mut self, key: &'static str, default: &str) -> Result<T, Exit> {
+        self.get(key)?.map_or_else(|| T::from_text(default).map_err(|problem| self.error(key, problem)), Ok)
+    }
+
+    /// Changes `setting` if the key is there.
+    pub(crate) fn set<T: FromText>(&mut self, key: &'static str, setting: &mut T) -> Result<(), Exit> {
+        self.get(key).map(|value| value.into_iter().for_each(|value| *setting = value))
+    }
+
+    /// A list, or one value that stands for a list of one.
+    pub(crate) fn list<T: FromText>(&mut self, key: &'static str) -> Result<Option<Vec<T>>, Exit> {
+        let items = self.raw(key).map(|value| match value.as_array() {
+            Some(items) => items.iter().map(|item| self.convert(key, item.get_ref())).collect(),
+            None => self.convert(key, value).map(|item| vec![item]),
+        });
+        items.transpose()
+    }
+
+    /// A path, which starts at the file's folder if it is relative.
+    pub(crate) fn path(&mut self, key: &'static str) -> Result<Option<PathBuf>, Exit> {
+        Ok(self.get::<String>(key)?.map(|path| self.source.folder().join(path)))
+    }
+
+    /// Whether the key is `false`.
+    pub(crate) fn is_off(&mut self, key: &'static str) -> bool {
+        self.raw(key).and_then(DeValue::as_bool) == Some(false)
+    }
+
+    /// Reads the table under `key`, if there is one. `true` stands for an empty table.
+    pub(crate) fn nested<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&mut Table<'a>) -> Result<T, Exit>,
+    ) -> Result<Option<T>, Exit> {
+        let Some(value) = self.raw(key).filter(|value| value.as_bool() != Some(true)) else { return Ok(None) };
+        let mut table = self.child(key, value, format!("{}{key}.", self.prefix))?;
+        let result = read(&mut table)?;
+        table.finish().map(|()| Some(result))
+    }
+
+    /// The tables `[key.NAME]`.
+    pub(crate) fn named_tables(&mut self, key: &'static str) -> Result<Vec<(String, Table<'a>)>, Exit> {
+        let Some(value) = self.raw(key) else { return Ok(Vec::new()) };
+        let group = self.child(key, value, format!("{key}."))?;
+        let named = group.entries.iter().map(|(name, value)| {
+            let name: &str = name.get_ref();
+            if !value.get_ref().is_table() {
+                return Err(group.error(name, format!("is not in a named table; put it under [{key}.NAME]")));
+            }
+            let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+            if !plain || !(1..=MAX_NAME).contains(&name.len()) {
+                return Err(
+                    group.error(name, format!("is not a name; use 1 to {MAX_NAME} letters, digits, _, - and ."))
+                );
+            }
+            Ok((name.into(), group.child(name, value.get_ref(), String::new())?))
+        });
+        named.collect()
+    }
+
+    fn child(&self, key: &str, value: &'a DeValue<'a>, prefix: String) -> Result<Table<'a>, Exit> {
+        let entries = value.as_table().ok_or_else(|| self.error(key, "must be a table, such as { name = value }"))?;
+        let offset = self.entries.get_key_value(key).map_or(self.offset, |(name, _)| name.span().start);
+        Ok(Table { source: self.source, entries, offset, prefix, known: Vec::new() })
+    }
+
+    /// The value of a key that must be there. Call it after [`finish`](Self::finish), which finds a misspelt one.
+    pub(crate) fn required<T>(&self, key: &str, value: Option<T>, example: &str) -> Result<T, Exit> {
+        value.ok_or_else(|| self.error(key, format!("is missing; add a line such as {key} = {example}")))
+    }
+
+    /// Fails on the first key that nothing has asked for.
+    pub(crate) fn finish(&self) -> Result<(), Exit> {
+        let mut keys = self.entries.keys().map(|key| &**key.get_ref());
+        let Some(unknown) = keys.find(|key| !self.known.contains(key)) else { return Ok(()) };
+        let likeness = |known: &str| strsim::jaro_winkler(known, &unknown.to_lowercase());
+        let mut known = self.known.clone();
+        known.sort_unstable();
+        known.dedup();
+        let remedy = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+            Some(best) if likeness(best) > 0.85 => format!("did you mean {best}?"),
+            _ => format!("use one of {}", known.join(", ")),
+        };
+        Err(self.error(unknown, format!("is not a setting here; {remedy}")))
+    }
+}

@@ -1,0 +1,149 @@
+//! How each kind of value is spelt, in the file and in flags alike.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use steadfast::{Jitter, Trip};
+use steadfast_http::RetryWrites;
+use steadfast_proxy::{Origin, Protocol};
+
+const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
+
+pub(crate) trait FromText: Sized {
+    /// The error follows the setting's name, and says what to do.
+    fn from_text(text: &str) -> Result<Self, String>;
+}
+
+/// Parses a flag's value.
+pub(crate) fn flag<T: FromText>(text: &str) -> Result<T, String> {
+    T::from_text(text.trim()).map_err(|problem| format!("it {problem}"))
+}
+
+impl FromText for String {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+macro_rules! whole_numbers {
+    ($($type:ty),*) => {$(
+        impl FromText for $type {
+            fn from_text(text: &str) -> Result<Self, String> {
+                text.parse().map_err(|_| format!("is not a whole number from 0 to {}; write one in digits", Self::MAX))
+            }
+        }
+    )*};
+}
+whole_numbers!(u16, u32);
+
+impl FromText for f64 {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| "is not a number; write it as 0.1".into())
+    }
+}
+
+impl FromText for Duration {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let span = jiff::fmt::friendly::SpanParser::new().parse_span(text.to_lowercase());
+        let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+        match signed.and_then(Duration::try_from) {
+            Ok(duration) if duration > LONGEST => Err("is over ten years; use a shorter time".into()),
+            Ok(duration) => Ok(duration),
+            Err(_) if text == "0" => Ok(Duration::ZERO),
+            Err(_) => {
+                Err("is not a length of time with a unit; write it as \"100ms\", \"1.5s\", \"2min\", \"24h\" or \"7d\""
+                    .into())
+            }
+        }
+    }
+}
+
+/// A number of bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Size(pub(crate) usize);
+
+impl FromText for Size {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let bytes = text.parse::<bytesize::ByteSize>().ok().and_then(|size| size.as_u64().try_into().ok());
+        bytes.map(Size).ok_or_else(|| "is not a size; write it as \"64KiB\" or \"1MB\"".into())
+    }
+}
+
+impl FromText for SocketAddr {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let port = text.to_lowercase().trim_start_matches("localhost:").parse();
+        let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
+        address.map_err(|_| "is not an IP address and a port; write it as 127.0.0.1:7070".into())
+    }
+}
+
+impl FromText for Origin {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// HTTP statuses, each a number or a class such as `5xx`.
+#[derive(Clone)]
+pub(crate) struct Statuses(pub(crate) Vec<u16>);
+
+impl FromText for Statuses {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let mut statuses = Vec::new();
+        for item in text.to_lowercase().split([',', ' ']).filter(|item| !item.is_empty()) {
+            match item {
+                "4xx" => statuses.extend(400..500),
+                "5xx" => statuses.extend(500..600),
+                _ => {
+                    statuses.push(item.parse().map_err(|_| "has something that is not a status; write 503 or \"5xx\"")?)
+                }
+            }
+        }
+        Ok(Self(statuses))
+    }
+}
+
+macro_rules! words {
+    ($($type:ty { $($word:literal => $value:expr),* })*) => {$(
+        impl FromText for $type {
+            fn from_text(text: &str) -> Result<Self, String> {
+                match text.to_lowercase().as_str() {
+                    $($word => Ok($value),)*
+                    _ => Err(format!("has an unknown value; use one of {}", [$($word),*].join(", "))),
+                }
+            }
+        }
+    )*};
+}
+words! {
+    bool { "true" => true, "false" => false }
+    Jitter { "full" => Self::Full, "decorrelated" => Self::Decorrelated }
+    Trip { "dead" => Self::Dead, "ratio" => Self::Ratio }
+    RetryWrites { "never" => Self::Never, "keyed" => Self::Keyed, "always" => Self::Always }
+    Protocol { "auto" => Self::Auto, "http1" => Self::Http1, "http2" => Self::Http2 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_and_sizes_read_as_people_write_them() {
+        for (text, ms) in [
+            ("100ms", 100),
+            ("1.5s", 1500),
+            ("2 min", 120_000),
+            ("10S", 10_000),
+            ("1h 30m", 5_400_000),
+            ("7d", 604_800_000),
+        ] {
+            assert_eq!(Duration::from_text(text), Ok(Duration::from_millis(ms)), "{text}");
+        }
+        for text in ["10", "-1s", "1s ago", "1 month", "99999d", "soon", ""] {
+            assert!(Duration::from_text(text).is_err(), "{text}");
+        }
+        for (text, bytes) in [("64KiB", 65_536), ("1MB", 1_000_000), ("1 mib", 1 << 20), ("512", 512)] {
+            assert_eq!(Size::from_text(text).unwrap().0, bytes, "{text}");
+        }
+    }
+}

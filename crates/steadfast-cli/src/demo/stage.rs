@@ -1,0 +1,99 @@
+//! The services, proxies and callers of one measurement.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{Method, StatusCode};
+use steadfast::Policy;
+use steadfast_http::Rules;
+use steadfast_proxy::{OutboundSettings, UpstreamSettings};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::config::{Config, Place, Placed};
+use crate::exit::Exit;
+use crate::run::Running;
+
+pub(super) const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// Everything on it stops when it is dropped.
+pub(super) struct Stage {
+    pub(super) client: reqwest::Client,
+    services: JoinSet<()>,
+    running: Vec<Arc<Running>>,
+}
+
+impl Stage {
+    pub(super) fn new() -> Result<Self, Exit> {
+        let client = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(10)).build()?;
+        Ok(Self { client, services: JoinSet::new(), running: Vec::new() })
+    }
+
+    pub(super) async fn service(&mut self, app: Router) -> Result<String, Exit> {
+        let listener = TcpListener::bind(ANY_PORT).await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        self.services.spawn(steadfast_proxy::serve_local(listener, app));
+        Ok(url)
+    }
+
+    /// A hop that does what a hand-written loop does: up to `attempts` at once, on any error.
+    pub(super) async fn plain_hop(&mut self, upstream: String, attempts: u32) -> Result<String, Exit> {
+        let client = self.client.clone();
+        let forward = async move |method: Method, body: String| {
+            let mut status = StatusCode::BAD_GATEWAY;
+            for _ in 0..attempts {
+                status = status_of(client.request(method.clone(), &upstream).body(body.clone())).await;
+                if status.is_success() {
+                    break;
+                }
+            }
+            status
+        };
+        self.service(Router::new().fallback(forward)).await
+    }
+
+    /// An outbound route with the default policy.
+    pub(super) async fn steadfast_hop(&mut self, upstream: &str, rules: Rules) -> Result<String, Exit> {
+        let upstream = UpstreamSettings::new(vec![upstream.parse().map_err(Exit::failure)?]);
+        let route = OutboundSettings { listen: ANY_PORT, upstream, policy: Policy::default(), rules };
+        self.route(Config { outbound: vec![placed(route)], ..Config::default() }).await
+    }
+
+    /// Starts a config that has one route.
+    pub(super) async fn route(&mut self, config: Config) -> Result<String, Exit> {
+        let running = Running::start(&Config { threads: 1, ..config }).await?;
+        let url = running.server.routes().iter().map(|route| format!("http://{}", route.listen())).collect();
+        self.running.push(running);
+        Ok(url)
+    }
+
+    /// Starts `count` calls at a steady rate, and says how many succeeded.
+    pub(super) async fn load(
+        &self,
+        count: u32,
+        per_second: u32,
+        request: impl Fn(u32) -> reqwest::RequestBuilder,
+    ) -> u32 {
+        let (mut pace, mut calls) = (tokio::time::interval(Duration::from_secs(1) / per_second), JoinSet::new());
+        for number in 0..count {
+            pace.tick().await;
+            calls.spawn(status_of(request(number)));
+        }
+        calls.join_all().await.iter().map(|status| u32::from(status.is_success())).sum()
+    }
+}
+
+pub(super) fn placed<T>(value: T) -> Placed<T> {
+    Placed { value, place: Place::flag("the demo's listener") }
+}
+
+async fn status_of(request: reqwest::RequestBuilder) -> StatusCode {
+    let answer = async {
+        let response = request.send().await?;
+        let status = response.status();
+        response.bytes().await.map(|_| status)
+    };
+    answer.await.unwrap_or(StatusCode::BAD_GATEWAY)
+}

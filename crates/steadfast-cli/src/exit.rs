@@ -1,0 +1,35 @@
+//! How the binary fails.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// A message for standard error, and an exit code.
+#[derive(Debug)]
+pub(crate) struct Exit {
+    code: u8,
+    message: String,
+}
+
+impl Exit {
+    /// The call or the file is wrong.
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self { code: 2, message: message.to_string() }
+    }
+
+    /// The work could not be done.
+    pub(crate) fn failure(message: impl Display) -> Self {
+        Self { code: 1, message: message.to_string() }
+    }
+
+    pub(crate) fn report(self) -> ExitCode {
+        let _ = writeln!(std::io::stderr(), "error: {}", self.message);
+        self.code.into()
+    }
+}
+
+impl<E: std::error::Error> From<E> for Exit {
+    fn from(error: E) -> Self {
+        Self::failure(error)
+    }
+}

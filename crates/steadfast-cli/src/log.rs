@@ -1,0 +1,78 @@
+//! Logs, on standard error. An outage makes an event of every call, so each kind of event is rate-limited, and a
+//! reader that falls behind loses lines and never holds up a request.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Subscriber, callsite};
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
+
+use crate::exit::Exit;
+
+/// The lines of one kind, for one dependency, in each period.
+const BURST: u32 = 10;
+const PERIOD: Duration = Duration::from_secs(10);
+const MAX_KINDS: usize = 4096;
+
+/// Starts logging, which goes on for as long as the guard lives.
+pub(crate) fn start() -> Result<WorkerGuard, Exit> {
+    let level = std::env::var("STEADFAST_LOG").map_or(Ok(LevelFilter::INFO), |level| level.trim().parse());
+    let level = level.map_err(|_| Exit::usage("STEADFAST_LOG is not a level; use off, error, warn or info"))?;
+    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(4096).finish(std::io::stderr());
+    tracing_subscriber::registry()
+        // Other crates' events can hold URLs and payloads.
+        .with(Targets::new().with_target("steadfast", level))
+        .with(RateLimit::default())
+        .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(writer))
+        .try_init()?;
+    Ok(guard)
+}
+
+#[derive(Default)]
+struct RateLimit(Mutex<HashMap<(callsite::Identifier, String), Allowance>>);
+
+struct Allowance {
+    since: Instant,
+    events: u32,
+}
+
+impl<S: Subscriber> Layer<S> for RateLimit {
+    fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        // The binary's own events, such as the line for each route, do not come in floods.
+        if event.metadata().target() != "steadfast" {
+            return true;
+        }
+        let mut dependency = Dependency::default();
+        event.record(&mut dependency);
+        let (mut kinds, now) = (self.0.lock(), Instant::now());
+        if kinds.len() >= MAX_KINDS {
+            kinds.clear();
+        }
+        let allowance =
+            kinds.entry((event.metadata().callsite(), dependency.0)).or_insert(Allowance { since: now, events: 0 });
+        if now - allowance.since >= PERIOD {
+            *allowance = Allowance { since: now, events: 0 };
+        }
+        allowance.events = allowance.events.saturating_add(1);
+        allowance.events <= BURST
+    }
+}
+
+#[derive(Default)]
+struct Dependency(String);
+
+impl Visit for Dependency {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        if field.name() == "dependency" {
+            self.0 = value.into();
+        }
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn std::fmt::Debug) {}
+}

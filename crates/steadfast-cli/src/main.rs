@@ -1,0 +1,86 @@
+//! The `steadfast` binary.
+
+mod admin;
+mod check;
+mod config;
+mod demo;
+mod exit;
+mod init;
+mod log;
+mod output;
+mod proxy;
+mod run;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Config;
+use crate::exit::Exit;
+
+/// Makes retries safe: a brief fault is hidden, an outage is never made worse, an operation takes effect once, and
+/// accepted work is never lost.
+#[derive(Parser)]
+#[command(name = "steadfast", version, after_help = "Example:\n  steadfast proxy http://127.0.0.1:8000")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Give any HTTP client safe retries to one dependency, with no file
+    #[command(after_help = "Example:\n  steadfast proxy http://127.0.0.1:8000 --listen 127.0.0.1:7070")]
+    Proxy(Box<proxy::Flags>),
+    /// Write a short, commented file to start from
+    #[command(after_help = "Example:\n  steadfast init steadfast.toml")]
+    Init(File),
+    /// Run everything in the file
+    #[command(after_help = "Example:\n  steadfast run /etc/steadfast.toml")]
+    Run(File),
+    /// Validate the file, show what it does at worst, and warn of risky settings
+    #[command(after_help = "Example:\n  steadfast check steadfast.toml --json")]
+    Check {
+        #[command(flatten)]
+        file: File,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Measure real services with faults on loopback, with and without steadfast
+    #[command(after_help = "Example:\n  steadfast demo")]
+    Demo(demo::Flags),
+}
+
+#[derive(Args)]
+struct File {
+    /// The config file [default: steadfast.toml]
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    config: Option<PathBuf>,
+}
+
+impl File {
+    fn path(self) -> PathBuf {
+        self.file.or(self.config).unwrap_or_else(|| config::DEFAULT_FILE.into())
+    }
+}
+
+fn main() -> ExitCode {
+    match dispatch(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(exit) => exit.report(),
+    }
+}
+
+fn dispatch(command: Command) -> Result<(), Exit> {
+    match command {
+        Command::Proxy(flags) => run::serve(flags.into_config()?),
+        Command::Init(file) => init::write(&file.path()),
+        Command::Run(file) => run::serve(Config::load(&file.path())?),
+        Command::Check { file, json } => check::report(&Config::load(&file.path())?, json),
+        Command::Demo(flags) => run::block_on(demo::run(flags)),
+    }
+}

@@ -1,0 +1,127 @@
+//! `steadfast proxy`: one outbound route, from flags.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use steadfast::{InvalidSetting, Policy};
+use steadfast_http::{RetryWrites, Rules};
+use steadfast_proxy::{OutboundSettings, Protocol, TlsFiles, UpstreamSettings};
+
+use crate::config::{self, Admin, Config, Place, Placed, Size, Statuses, flag};
+use crate::exit::Exit;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    /// The dependency's replicas; a path is a prefix
+    #[arg(required = true, value_name = "URL")]
+    upstream: Vec<String>,
+    /// Where clients connect
+    #[arg(long, value_name = "ADDR", default_value = config::DEFAULT_LISTEN, value_parser = flag::<SocketAddr>)]
+    listen: SocketAddr,
+    /// Serve /healthz, /metrics and /v1/status here [default: off]
+    #[arg(long, value_name = "ADDR", value_parser = flag::<SocketAddr>)]
+    admin: Option<SocketAddr>,
+    /// Guards the admin listener; needed on any address but loopback
+    #[arg(long, value_name = "TOKEN", env = "STEADFAST_ADMIN_TOKEN", hide_env_values = true)]
+    admin_token: Option<String>,
+    /// The most attempts per call [default: 3]
+    #[arg(long, value_name = "N")]
+    attempts: Option<u32>,
+    /// The time for one attempt, until the response headers [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
+    timeout: Option<Duration>,
+    /// The time for all attempts [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
+    deadline: Option<Duration>,
+    /// The longest silence within a body [default: 5min]
+    #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
+    idle_timeout: Option<Duration>,
+    /// The statuses to retry [default: 500,502,503,504,529]
+    #[arg(long, value_name = "STATUSES", value_parser = flag::<Statuses>)]
+    retry_on: Option<Statuses>,
+    /// The statuses that mean "did no work", such as 429: any method is retried
+    #[arg(long, value_name = "STATUSES", value_parser = flag::<Statuses>)]
+    refused_on: Option<Statuses>,
+    /// When to repeat a POST or PATCH: never, keyed (it has an Idempotency-Key) or always [default: never]
+    #[arg(long, value_name = "WHEN", value_parser = flag::<RetryWrites>)]
+    retry_writes: Option<RetryWrites>,
+    /// The gRPC methods that are safe to repeat, as /shop.Stock/Get or /shop.Stock/*
+    #[arg(long, value_name = "METHODS", value_delimiter = ',')]
+    grpc_idempotent: Vec<String>,
+    /// A larger request body streams through, and is not retried [default: 1MiB]
+    #[arg(long, value_name = "SIZE", value_parser = flag::<Size>)]
+    replay_limit: Option<Size>,
+    /// The most calls under way at once [default: 1024]
+    #[arg(long, value_name = "N")]
+    max_in_flight: Option<u32>,
+    /// The upstream's HTTP: auto, http1 or http2 [default: auto]
+    #[arg(long, value_name = "VERSION", value_parser = flag::<Protocol>)]
+    protocol: Option<Protocol>,
+    /// Trust this PEM authority in place of the system's
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Present this PEM client certificate
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// The client certificate's PEM key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+    /// Worker threads; 0 is one per core
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u16).range(..=i64::from(config::MAX_THREADS)))]
+    threads: u16,
+    /// How long SIGTERM waits for calls under way [default: 25s]
+    #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
+    drain: Option<Duration>,
+}
+
+impl Flags {
+    pub(crate) fn into_config(self) -> Result<Config, Exit> {
+        let wrong =
+            |error: InvalidSetting| Exit::usage(format!("--{} {}", error.setting.replace('_', "-"), error.problem));
+        let origins = self.upstream.iter().zip(1..).map(|(url, position)| {
+            url.trim().parse().map_err(|problem| Exit::usage(format!("URL {position} {problem}")))
+        });
+        let mut upstream = UpstreamSettings::new(origins.collect::<Result<_, _>>()?);
+        set(&mut upstream.idle_timeout, self.idle_timeout);
+        set(&mut upstream.protocol, self.protocol);
+        upstream.tls = TlsFiles { ca: self.ca, identity: self.cert.zip(self.key) };
+        upstream.validate().map_err(|error| match error.setting {
+            "tls" => Exit::usage(format!("TLS {}", error.problem)),
+            _ => wrong(error),
+        })?;
+        let policy = Policy::with(|settings| {
+            settings.name = "proxy".into();
+            set(&mut settings.attempts, self.attempts);
+            set(&mut settings.timeout, self.timeout);
+            set(&mut settings.deadline, self.deadline);
+            set(&mut settings.max_in_flight, self.max_in_flight);
+        });
+        let rules = Rules::with(|rules| {
+            set(&mut rules.retry_on, self.retry_on.map(|statuses| statuses.0));
+            set(&mut rules.refused_on, self.refused_on.map(|statuses| statuses.0));
+            set(&mut rules.retry_writes, self.retry_writes);
+            set(&mut rules.replay_limit, self.replay_limit.map(|size| size.0));
+            rules.grpc_idempotent = self.grpc_idempotent;
+        });
+        let route = OutboundSettings {
+            listen: self.listen,
+            upstream,
+            policy: policy.map_err(wrong)?,
+            rules: rules.map_err(wrong)?,
+        };
+        let admin = self.admin.map(|listen| Admin::new(listen, self.admin_token)).transpose().map_err(wrong)?;
+        let mut config = Config { threads: self.threads, ..Config::default() };
+        config.admin = admin.map(|value| Placed { value, place: Place::flag("--admin") });
+        config.outbound.push(Placed { value: route, place: Place::flag("--listen") });
+        set(&mut config.drain, self.drain);
+        Ok(config)
+    }
+}
+
+fn set<T>(setting: &mut T, flag: Option<T>) {
+    if let Some(value) = flag {
+        *setting = value;
+    }
+}

@@ -1,0 +1,116 @@
+//! Starts everything in a config, and drains it on a signal.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use steadfast_proxy::{Bound, Route, Server};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::check::outbound::{origins, what_is_retried};
+use crate::config::{Config, Place};
+use crate::exit::Exit;
+use crate::output::spell;
+use crate::{admin, check, log};
+
+/// Events with this target come once each, and are not rate-limited.
+const ONCE: &str = "steadfast::run";
+
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T, Exit>>) -> Result<T, Exit> {
+    // A connection takes a file on each side, and the usual soft limit is 1,024.
+    let _ = rlimit::increase_nofile_limit(1 << 20);
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A name lookup cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+pub(crate) fn serve(config: Config) -> Result<(), Exit> {
+    let _logging = log::start()?;
+    block_on(async {
+        let mut stop = StopSignals::listen()?;
+        let running = Running::start(&config).await?;
+        stop.next().await;
+        tracing::info!(target: ONCE, "draining for up to {}", spell(config.drain));
+        tokio::select! {
+            () = running.drain() => tracing::info!(target: ONCE, "drained"),
+            () = tokio::time::sleep(config.drain) => tracing::warn!(target: ONCE, "the drain time is over; ending what is left"),
+            () = stop.next() => tracing::warn!(target: ONCE, "signalled again; ending what is left"),
+        }
+        Ok(())
+    })
+}
+
+/// All that a config has started.
+pub(crate) struct Running {
+    pub(crate) server: Server,
+    pub(crate) draining: AtomicBool,
+}
+
+impl Running {
+    /// Nothing is served until every port is bound.
+    pub(crate) async fn start(config: &Config) -> Result<Arc<Self>, Exit> {
+        let mut bound = Vec::new();
+        for route in &config.outbound {
+            let listener = Bound::new(Route::outbound(route.value.clone())?);
+            bound.push(listener.map_err(|error| cannot_listen(&route.place, route.value.listen, &error))?);
+        }
+        let admin = match &config.admin {
+            Some(admin) => {
+                let listener = TcpListener::bind(admin.value.listen).await;
+                Some((listener.map_err(|error| cannot_listen(&admin.place, admin.value.listen, &error))?, &admin.value))
+            }
+            None => None,
+        };
+        let threads = match config.threads {
+            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            threads => threads.into(),
+        };
+        let running = Arc::new(Self { server: Server::start(bound, threads).await?, draining: AtomicBool::new(false) });
+
+        check::warnings(config).iter().for_each(|warning| tracing::warn!(target: ONCE, "{warning}"));
+        for (route, settings) in running.server.routes().iter().zip(&config.outbound) {
+            let (upstream, retried) = (origins(&settings.value.upstream).join(", "), what_is_retried(&settings.value));
+            tracing::info!(target: ONCE, "outbound.{} listening on {} -> {upstream}: {retried}", route.name(), route.listen());
+        }
+        if let Some((listener, settings)) = admin {
+            tracing::info!(target: ONCE, "admin listening on {}", listener.local_addr()?);
+            tokio::spawn(admin::serve(listener, settings, running.clone()));
+        }
+        tracing::info!(target: ONCE, "ready");
+        Ok(running)
+    }
+
+    async fn drain(&self) {
+        self.draining.store(true, Ordering::Relaxed);
+        self.server.drain_outbound().await;
+    }
+}
+
+fn cannot_listen(place: &Place, address: SocketAddr, error: &io::Error) -> Exit {
+    Exit::failure(match error.kind() {
+        ErrorKind::AddrInUse => {
+            format!("{place} is {address}, which is in use; stop what listens there, or choose another port")
+        }
+        _ => format!("{place} is {address}, where this process cannot listen ({error}); choose another address"),
+    })
+}
+
+pub(crate) struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub(crate) fn listen() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub(crate) async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The commands, and what they say of a wrong call or file.
+
+use steadfast_testkit::*;
+
+use crate::process::Folder;
+
+const ROUTE: &str = "[outbound.api]\nupstream = 'http://127.0.0.1:1'\n";
+
+pub(crate) async fn assert_refused(config: &str, message: &str) {
+    let ran = Folder::with_config(config).run(&["check"]).await;
+    assert!(ran.err.contains(message) && !ran.err.contains("s3cret"), "{config}\n{}", ran.err);
+    assert_eq!((ran.code, ran.err.lines().count(), &*ran.out), (2, 1, ""));
+}
+
+#[tokio::test]
+async fn a_wrong_setting_gets_one_error_with_its_line_and_a_remedy() {
+    for (line, message) in [
+        ("attempts = 0", "attempts is 0; use 1 to turn retries off"),
+        ("attempts = -1", "attempts is not a whole number"),
+        ("Atempts = 2", "Atempts is not a setting here; did you mean attempts?"),
+        ("timeout = 10", "timeout is not a length of time with a unit"),
+        ("backoff = { base = '1min' }", "backoff.cap is 10s, less than the base"),
+        ("backoff = { jitter = 'none' }", "backoff.jitter has an unknown value; use one of full, decorrelated"),
+        ("budget = { ratio = nan }", "budget.ratio is NaN"),
+        ("budget = 0.1", "budget must be a table"),
+        ("retry_on = [200]", "retry_on has 200; use statuses from 400 to 599"),
+        ("tls = { cert = 'me.pem' }", "tls.key is missing"),
+        ("tls = { ca = 'ca.pem' }", "tls is set, but no upstream is https"),
+        ("listen = '${TOKEN}'", "listen is not an IP address and a port"),
+        ("listen = '${UNSET}'", "listen needs the environment variable UNSET"),
+        ("listen = '127.0.0.1:7071'", "listen is 127.0.0.1:7071, which is taken by"),
+        ("listen = \"s3cret", "this is not valid TOML"),
+    ] {
+        assert_refused(&format!("{ROUTE}{line}\n"), &format!("steadfast.toml:3: {message}")).await;
+    }
+    assert_refused("[outbound.a]\nupstream = 'http://me:s3cret@localhost'", ":2: upstream has a user or a password")
+        .await;
+    assert_refused("\n[outbound.a]\n", ":2: upstream is missing").await;
+    assert_refused("[outbound]\nupstream = 'http://localhost'", ":2: outbound.upstream is not in a named table").await;
+    assert_refused(&format!("admin = '0.0.0.0:1'\n{ROUTE}"), ":1: admin is open to other machines; set an admin_token")
+        .await;
+    assert_refused(&format!("x = {}", "[".repeat(100_000)), ":1: this is not valid TOML").await;
+    assert_refused("", "has nothing to run").await;
+}
+
+#[tokio::test]
+async fn a_wrong_flag_or_url_exits_2_and_a_port_in_use_exits_1() {
+    let (taken, folder) = (Server::statuses(&[200]), Folder::new());
+    let (url, address) = (&*taken.url, taken.address.to_string());
+    for (args, code, message) in [
+        (vec!["localhost:8000"], 2, "URL 1 has no scheme; write it as http://"),
+        (vec![url, "ftp://localhost"], 2, "URL 2 is not an http or https URL"),
+        (vec![url, "--attempts", "0"], 2, "--attempts is 0; use 1"),
+        (vec![url, "--timeout", "5"], 2, "is not a length of time with a unit"),
+        (vec!["https://localhost", "--ca", "none.pem"], 2, "none.pem cannot be used"),
+        (vec![url, "--listen", &address], 1, "which is in use; stop what listens there"),
+    ] {
+        let ran = folder.run(&[&["proxy"], &args[..]].concat()).await;
+        assert!(ran.code == code && ran.err.contains(message), "{args:?}: {}", ran.err);
+    }
+}
+
+#[tokio::test]
+async fn a_file_as_people_save_it_reads_as_a_clean_one_does() {
+    let clean = Folder::with_config(&format!("{ROUTE}retry_writes = 'keyed'\ntimeout = '2s'\nattempts = 2"));
+    let untidy = Folder::with_config(
+        "\u{feff}[ outbound.api ]\r\n\tupstream = [' HTTP://127.0.0.1:1/ ']\r\nretry_writes='Keyed'\r\ntimeout = '${file:time}'\r\nattempts = '2'\r\n",
+    );
+    untidy.write("time", "2 S\r\n");
+    let figures = clean.run(&["check", "--json"]).await.json();
+    assert_eq!(
+        (&figures["outbound"][0]["worst_attempts"], &figures["outbound"][0]["worst_seconds"]),
+        (&2.into(), &4.1.into())
+    );
+    let elsewhere = Folder::new().run(&["check", untidy.path("steadfast.toml").to_str().unwrap()]).await;
+    assert_eq!(elsewhere.out, clean.run(&["check"]).await.out);
+}
+
+#[tokio::test]
+async fn check_warns_of_risky_settings() {
+    let ran = Folder::with_config(&format!("{ROUTE}budget = false\nretry_writes = 'always'")).run(&["check"]).await;
+    assert_eq!((ran.code, ran.out.matches("warning: outbound.api").count()), (0, 2));
+    assert!(ran.out.contains("at worst: 3 attempts, 30s, 3.00x load"), "{}", ran.out);
+}
+
+#[tokio::test]
+async fn init_writes_a_valid_file_whose_comments_are_the_defaults_and_never_overwrites() {
+    let folder = Folder::new();
+    assert_eq!(folder.run(&["init"]).await.code, 0);
+    let (plain, text) = (folder.run(&["check"]).await, std::fs::read_to_string(folder.path("steadfast.toml")).unwrap());
+    let lines = text.lines().map(|line| if line.contains(" = ") { line.trim_start_matches("# ") } else { line });
+    let uncommented = lines.collect::<Vec<_>>().join("\n");
+    folder.write("steadfast.toml", &uncommented);
+    assert_eq!((plain.code, folder.run(&["check"]).await.out), (0, plain.out));
+    assert_eq!(folder.run(&["init"]).await.code, 1);
+    assert_eq!(std::fs::read_to_string(folder.path("steadfast.toml")).unwrap(), uncommented);
+}
+
+#[tokio::test]
+async fn every_command_shows_an_example() {
+    let folder = Folder::new();
+    let help = folder.run(&["--help"]).await.out;
+    let listed = help.split_once("Commands:\n").unwrap().1.lines().take_while(|line| !line.is_empty());
+    let commands: Vec<_> =
+        listed.filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next()).collect();
+    assert!(commands.len() > 5);
+    for command in commands.into_iter().filter(|&command| command != "help") {
+        assert!(
+            folder.run(&[command, "--help"]).await.out.contains(&format!("Example:\n  steadfast {command}")),
+            "{command}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_demo_measures_what_it_says() {
+    let cases = Folder::new().run(&["demo", "--json"]).await.json()["cases"].take();
+    let column = |case: usize, name: &str| -> Vec<f64> {
+        cases[case]["rows"].as_array().unwrap().iter().map(|row| row[name].as_f64().unwrap()).collect()
+    };
+    assert!(matches!(column(0, "calls_failed")[..], [15.0..100.0, _, 0.0..10.0]), "{cases}");
+    assert!(matches!(column(1, "requests_per_call")[..], [1.0, 27.0, 0.0..0.5]), "{cases}");
+    assert_eq!(column(2, "placed_twice"), [0.0, 20.0, 0.0]);
+}

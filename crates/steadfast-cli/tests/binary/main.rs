@@ -1,0 +1,13 @@
+//! The binary, as its users run it: a process of its own, over real sockets.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod admin;
+mod commands;
+mod connections;
+mod docs;
+mod forwarding;
+mod process;
+mod retries;
+mod streams;
+mod tls;
+mod under_load;

@@ -1,0 +1,148 @@
+//! Runs the binary in a folder of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+use steadfast_testkit::{get, until};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+#[derive(Clone)]
+pub(crate) struct Folder(Arc<TempDir>);
+
+pub(crate) struct Ran {
+    pub(crate) code: i32,
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+impl Ran {
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("not JSON: {}{}", self.out, self.err))
+    }
+}
+
+impl Folder {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(TempDir::new().unwrap()))
+    }
+
+    pub(crate) fn with_config(config: &str) -> Self {
+        let folder = Self::new();
+        folder.write("steadfast.toml", config);
+        folder
+    }
+
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_steadfast"));
+        command.args(args).current_dir(self.0.path()).env_clear().env("TOKEN", "s3cret").kill_on_drop(true);
+        command
+    }
+
+    pub(crate) async fn run(&self, args: &[&str]) -> Ran {
+        let output = self.command(args).output().await.unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+    }
+
+    /// `steadfast run`, with an admin listener on any port.
+    pub(crate) async fn serve(&self, config: &str) -> Steadfast {
+        self.write("steadfast.toml", format!("admin = '127.0.0.1:0'\n{config}"));
+        self.start(self.command(&["run"])).await
+    }
+
+    pub(crate) async fn start(&self, mut command: Command) -> Steadfast {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
+        let (mut lines, mut log) = (BufReader::new(child.stderr.take().unwrap()).lines(), String::new());
+        while !log.ends_with(" ready\n") {
+            log += &(lines.next_line().await.unwrap().unwrap_or_else(|| panic!("it did not start:\n{log}")) + "\n");
+        }
+        let log = Arc::new(Mutex::new(log));
+        let appended = log.clone();
+        tokio::spawn(async move {
+            while let Ok(Some(line)) = lines.next_line().await {
+                *appended.lock().unwrap() += &(line + "\n");
+            }
+        });
+        let mut steadfast = Steadfast { url: String::new(), child, log, _folder: self.clone() };
+        steadfast.url = steadfast.listener("");
+        steadfast
+    }
+}
+
+/// A running process, which is killed when this is dropped.
+pub(crate) struct Steadfast {
+    /// Its first listener.
+    pub(crate) url: String,
+    child: Child,
+    log: Arc<Mutex<String>>,
+    _folder: Folder,
+}
+
+/// `steadfast proxy` with these URLs and flags.
+pub(crate) async fn proxy(args: &[&str]) -> Steadfast {
+    let folder = Folder::new();
+    folder
+        .start(folder.command(&[&["proxy", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"], args].concat()))
+        .await
+}
+
+/// One outbound route with these settings.
+pub(crate) async fn route(upstream: &str, settings: &str) -> Steadfast {
+    Folder::new().serve(&format!("threads = 1\n{}", outbound("api", upstream, settings))).await
+}
+
+pub(crate) fn outbound(name: &str, upstream: &str, settings: &str) -> String {
+    format!("[outbound.{name}]\nlisten = '127.0.0.1:0'\nupstream = '{upstream}'\n{settings}\n")
+}
+
+impl Steadfast {
+    pub(crate) fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+
+    pub(crate) async fn logs(&self, text: &str) {
+        until(text, async || self.log().contains(text)).await;
+    }
+
+    /// The URL of the listener whose name ends in `name`.
+    pub(crate) fn listener(&self, name: &str) -> String {
+        let log = self.log();
+        let (_, rest) = log.split_once(&format!("{name} listening on ")).unwrap();
+        format!("http://{}", rest.split_whitespace().next().unwrap())
+    }
+
+    pub(crate) fn admin(&self, path: &str) -> String {
+        self.listener("admin") + path
+    }
+
+    pub(crate) async fn status(&self) -> Value {
+        get(&self.admin("/v1/status")).await.json()
+    }
+
+    pub(crate) async fn signal(&self, name: &str) {
+        let pid = self.child.id().unwrap();
+        assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {pid}")).status().await.unwrap().success());
+    }
+
+    pub(crate) async fn exit_code(&mut self) -> Option<i32> {
+        self.child.wait().await.unwrap().code()
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn peak_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+    }
+}

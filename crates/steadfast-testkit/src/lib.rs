@@ -1,0 +1,45 @@
+//! What the tests share: one fault-injecting server, one client that never retries, and certificates.
+#![allow(clippy::unwrap_used, clippy::panic, missing_docs)]
+
+mod certificates;
+mod client;
+mod server;
+
+use std::time::Duration;
+
+pub use certificates::Authority;
+pub use client::{Answered, Client, get, load, post, raw};
+pub use server::{Port, Reply, Seen, Server};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub type AnyBody = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, BoxError>;
+pub type BodySender = http_body_util::channel::Sender<bytes::Bytes, BoxError>;
+
+pub fn whole(bytes: impl Into<bytes::Bytes>) -> AnyBody {
+    use http_body_util::BodyExt;
+    http_body_util::Full::new(bytes.into()).map_err(Into::into).boxed_unsync()
+}
+
+/// A body of unknown length, and the way to send it.
+pub fn streamed() -> (BodySender, AnyBody) {
+    let (sender, body) = http_body_util::Channel::new(4);
+    (sender, AnyBody::new(body))
+}
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// Waits until `condition` holds. The limit only ends a test that has failed.
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let give_up = tokio::time::Instant::now() + Duration::from_secs(scaled(90, 900));
+    while !condition().await {
+        assert!(tokio::time::Instant::now() < give_up, "never happened: {what}");
+        tokio::time::sleep(ms(10)).await;
+    }
+}
+
+/// The size of a long case: `full` when `STEADFAST_TEST_FULL` is set, and otherwise `quick`.
+pub fn scaled<T>(quick: T, full: T) -> T {
+    if std::env::var_os("STEADFAST_TEST_FULL").is_some() { full } else { quick }
+}
