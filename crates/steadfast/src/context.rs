@@ -29,13 +29,14 @@ pub struct Context(Option<Arc<Request>>);
 #[derive(Debug)]
 struct Request {
     deadline: Mutex<Option<Instant>>,
-    gave_up: AtomicBool,
+    /// Shared with the contexts narrowed from this one.
+    gave_up: Arc<AtomicBool>,
 }
 
 impl Context {
     /// The context of a new request. No call made in it runs past `deadline`.
     pub fn new(deadline: Option<Instant>) -> Self {
-        Self(Some(Arc::new(Request { deadline: Mutex::new(deadline), gave_up: AtomicBool::new(false) })))
+        Self(Some(Arc::new(Request { deadline: Mutex::new(deadline), gave_up: Arc::default() })))
     }
 
     /// The context of the running task, or an empty one.
@@ -65,6 +66,24 @@ impl Context {
         if let Some(request) = &self.0 {
             request.gave_up.store(true, Relaxed);
         }
+    }
+
+    /// Runs `work` in this context, now.
+    #[doc(hidden)]
+    pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
+        CURRENT.sync_scope(self, work)
+    }
+
+    /// The same request, for a call that has a deadline of its own too.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn within(self, deadline: Option<Instant>) -> Self {
+        let Some(deadline) = deadline else { return self };
+        let deadline = Mutex::new(Some(self.deadline().map_or(deadline, |own| own.min(deadline))));
+        Self(Some(Arc::new(Request {
+            deadline,
+            gave_up: self.0.map(|request| request.gave_up.clone()).unwrap_or_default(),
+        })))
     }
 
     /// Moves the deadline to `later`, if that is later. `None` is the latest of all.

@@ -97,14 +97,15 @@ impl<T> Ending<T> {
 
 pin_project! {
     /// One call of an operation under a policy.
-    pub struct Driver<P, O>
+    // `F` and `T` are parameters because the compiler cannot prove `Send` through a projection that involves a closure.
+    pub struct Driver<P, O, F = <O as Operation>::Future, T = <O as Operation>::Output>
     where
         P: Borrow<Policy>,
         O: Operation,
     {
-        run: Run<P, O>,
+        run: Run<P, O, T>,
         #[pin]
-        attempt: Option<O::Future>,
+        attempt: Option<F>,
         // Armed only when an attempt is pending: a timer costs more than all the rest of a call.
         #[pin]
         timer: Option<Sleep>,
@@ -157,7 +158,7 @@ impl<P: Borrow<Policy>, O: Operation> Future for Driver<P, O> {
 }
 
 /// The parts of a call that need no pinning. Dropping them frees whatever the call holds.
-struct Run<P: Borrow<Policy>, O: Operation> {
+struct Run<P: Borrow<Policy>, O: Operation, T> {
     policy: P,
     operation: O,
     /// The task's own is taken at the first poll if none was given.
@@ -165,7 +166,7 @@ struct Run<P: Borrow<Policy>, O: Operation> {
     /// Present for as long as the call holds an in-flight slot.
     call: Option<Call>,
     ticket: Option<Ticket>,
-    output: Option<O::Output>,
+    output: Option<T>,
     failure: Option<Failure>,
 }
 
@@ -182,7 +183,7 @@ enum Settled<T> {
     RetryIn(Duration),
 }
 
-impl<P: Borrow<Policy>, O: Operation> Run<P, O> {
+impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
     #[inline]
     fn admit(&mut self) -> Result<Turn, Stop> {
         let policy: &Policy = self.policy.borrow();
@@ -321,7 +322,9 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O> {
             false => self.output.as_ref().map(|output| self.operation.cause(output)),
         }
     }
+}
 
+impl<P: Borrow<Policy>, O: Operation, T> Run<P, O, T> {
     #[cold]
     fn cancel(&mut self, mut call: Call) {
         let policy: &Policy = self.policy.borrow();
@@ -338,7 +341,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O> {
     }
 }
 
-impl<P: Borrow<Policy>, O: Operation> Drop for Run<P, O> {
+impl<P: Borrow<Policy>, O: Operation, T> Drop for Run<P, O, T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(call) = self.call.take() {

@@ -1,14 +1,69 @@
 //! Safe retries: timeouts, jittered backoff, a retry budget and a circuit breaker, composed correctly.
+//!
+//! Make one [`Policy`] for each dependency, and keep it. The way into a call says why a repeat is safe, and `when` says
+//! which errors are transient.
+//!
+//! ```
+//! use steadfast::{Key, Policy};
+//! # #[derive(Debug, thiserror::Error)] #[error("down")] struct ApiError;
+//! # impl ApiError { fn is_transient(&self) -> bool { true } }
+//! # async fn stock(_: &str) -> Result<u32, ApiError> { Ok(3) }
+//! # async fn reserve(_: &str, _: &Key) -> Result<u32, ApiError> { Ok(3) }
+//! # async fn notify(_: &str) -> Result<(), ApiError> { Ok(()) }
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), steadfast::Error<ApiError>> {
+//! let inventory = Policy::default();
+//! let (sku, key) = ("hat", Key::random());
+//!
+//! let count = inventory.idempotent(|_| stock(sku)).when(ApiError::is_transient).await?;
+//! let order = inventory.keyed(&key, |attempt| reserve(sku, attempt.key())).when(ApiError::is_transient).await?;
+//! inventory.at_most_once(|_| notify(sku)).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! By default a call gets 3 attempts of 10 s within 30 s, with full jitter from 100 ms. Retries stay within 10% of the
+//! dependency's attempts, and a breaker opens when it is dead. [`Policy::with`] changes any of these [`Settings`].
+//!
+//! # When a call stops
+//!
+//! The [`Error`] has the last real error, the attempts made and the [`Stop`] reason. `when` can return a [`Verdict`] to
+//! pass on a least delay, or "don't retry". Under `tokio::time::pause`, a test of all this takes no time:
+//!
+//! ```
+//! use std::time::Duration;
+//! use steadfast::{Policy, Stop, Verdict};
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+//! let throttled = |_| async { Err::<(), _>(Duration::from_secs(20)) };
+//! let policy = Policy::default();
+//! let error = policy.idempotent(throttled).when(|&wait| Verdict::TRANSIENT.after(wait)).await.unwrap_err();
+//! assert_eq!((error.attempts(), error.stop()), (2, Stop::Deadline));
+//! # }
+//! ```
+//!
+//! # Watching it
+//!
+//! [`Policy::snapshot`] gives the counters for metrics. Retries, stops and breaker changes are `tracing` events with the
+//! target `steadfast`. They never hold an error's text.
+//!
+//! # Further
+//!
+//! The `tower` feature adds the module `layer`. For HTTP and gRPC, `steadfast-http` has client layers that know which
+//! requests are safe, and a server layer that sets the [`Context`], so that only one layer of a chain retries.
 
 mod backoff;
 mod breaker;
 mod budget;
 mod call;
+mod call_site;
 mod context;
 mod dependency;
 mod driver;
 mod endpoints;
+mod error;
 mod in_flight;
+mod key;
+#[cfg(feature = "tower")]
+pub mod layer;
+mod overload;
 mod policy;
 mod settings;
 mod snapshot;
@@ -20,7 +75,10 @@ mod window;
 pub use backoff::{Backoff, Jitter};
 pub use breaker::{BreakerSettings, BreakerState, Trip};
 pub use budget::BudgetSettings;
+pub use call_site::{AtMostOnce, Attempt, Calling, Repeatable};
 pub use context::Context;
+pub use error::Error;
+pub use key::{InvalidKey, Key};
 pub use policy::Policy;
 pub use settings::{InvalidSetting, Settings};
 pub use snapshot::{EndpointSnapshot, Snapshot};
@@ -37,6 +95,7 @@ pub mod internal {
     pub use crate::driver::{Driver, Ending, Operation, Turn};
     pub use crate::endpoints::EndpointId;
     pub use crate::in_flight::InFlight;
+    pub use crate::overload::RetryCounts;
     pub use crate::time::{Time, fresh_rng};
     pub use crate::verdict::{Health, Kind};
     pub use fastrand::Rng;
