@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use http::{Request, Response, request};
 use http_body::Body;
-use steadfast::internal::{Ending, EndpointId, Operation, Safety, Turn};
+use steadfast::internal::{Ending, EndpointId, Health, Operation, Safety, Turn};
 use steadfast::{Stop, Verdict};
 use tokio::time::Instant;
 
@@ -109,10 +109,12 @@ impl<R: Borrow<Rules>, B, T: Transport<B>> Operation for HttpCall<R, B, T> {
             }
             _ if self.upload.broke() => Failure::UploadBroke,
             Some(Err(error)) => self.transport.failure(error),
-            None if self.upload.awaits_caller() => Failure::UploadStalled,
+            None if self.upload.awaits_caller() && !self.exchange.caller_has_given_up() => Failure::UploadStalled,
             None => Failure::Timeout,
         };
-        self.failure.insert(failure).verdict()
+        let verdict = self.failure.insert(failure).verdict();
+        // An upstream may well hang up on a caller that is slow to send.
+        if self.upload.awaits_caller() { verdict.with_health(Health::Unknown) } else { verdict }
     }
 
     fn safety(&self) -> Safety {

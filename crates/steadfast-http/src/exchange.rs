@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::fmt::Write;
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use steadfast::internal::{Ending, Health, Kind, Safety, Turn};
+use steadfast::internal::{Ending, Health, Kind, Safety, Turn, keep_a_tenth};
 use steadfast::{Stop, Verdict};
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::{Rules, grpc};
 
 /// One call, as HTTP sees it.
 #[derive(Debug)]
-pub struct Exchange<R> {
+pub(crate) struct Exchange<R> {
     rules: R,
     pub(crate) safety: Safety,
     pub(crate) grpc: bool,
@@ -21,12 +21,14 @@ pub struct Exchange<R> {
     retries: bool,
     token: Option<HeaderValue>,
     caller_deadline: Option<Instant>,
+    /// Set only if the caller sent `grpc-timeout`. That bounds a whole stream, and no other time here does.
+    stream_deadline: Option<Instant>,
     tells_time: bool,
 }
 
 impl<R: Borrow<Rules>> Exchange<R> {
     /// A call whose body has `length` bytes, if that is known.
-    pub fn new(
+    pub(crate) fn new(
         rules: R,
         (method, path, headers): (&Method, &str, &HeaderMap),
         length: Option<u64>,
@@ -34,16 +36,20 @@ impl<R: Borrow<Rules>> Exchange<R> {
     ) -> Self {
         let (safety, grpc) = (rules.borrow().safety(method, path, headers), grpc::is_grpc(headers));
         let token = (safety == Safety::AtMostOnce).then(|| fastrand::u64(..).into());
-        // The timeout does not run while a body flows, so for a long upload the time left is not known in advance.
-        let short = length.is_some_and(|length| length <= Rules::DEFAULT_REPLAY_LIMIT as u64);
-        let tells_time = short || grpc || caller_deadline.is_some();
-        Self { rules, safety, grpc, retries: true, token, caller_deadline, tells_time }
+        let tells_time = is_short(length) || grpc || caller_deadline.is_some();
+        let stream_deadline =
+            grpc.then(|| grpc::timeout(headers)).flatten().map(|time| Instant::now() + keep_a_tenth(time));
+        Self { rules, safety, grpc, retries: true, token, caller_deadline, stream_deadline, tells_time }
     }
 
     /// Makes this the exchange of a hop that only forwards.
     #[must_use]
-    pub fn forwarding(self) -> Self {
+    pub(crate) fn forwarding(self) -> Self {
         Self { retries: false, token: None, safety: Safety::Unrepeatable, ..self }
+    }
+
+    pub(crate) fn caller_has_given_up(&self) -> bool {
+        self.caller_deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
     pub(crate) fn replay_limit(&self) -> usize {
@@ -62,8 +68,7 @@ impl<R: Borrow<Rules>> Exchange<R> {
         if let Some(token) = &self.token {
             headers.insert(CALL_TOKEN, token.clone());
         }
-        // grpc-timeout bounds the whole stream, so it carries the caller's deadline and never the attempt's timeout.
-        if let Some(deadline) = self.caller_deadline.filter(|_| self.grpc)
+        if let Some(deadline) = self.stream_deadline
             && let Some(value) = grpc::timeout_value(deadline.saturating_duration_since(Instant::now()))
         {
             headers.insert(grpc::TIMEOUT, value);
@@ -96,6 +101,12 @@ impl<R: Borrow<Rules>> Exchange<R> {
             explain(headers, error, None);
         }
     }
+}
+
+/// Whether a body of this length takes no time to speak of. The timeout does not run while a body flows, so for any
+/// other the time left is not known in advance.
+pub fn is_short(length: Option<u64>) -> bool {
+    length.is_some_and(|length| length <= Rules::DEFAULT_REPLAY_LIMIT as u64)
 }
 
 /// An answer in a few words, for the log.

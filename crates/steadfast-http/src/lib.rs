@@ -1,21 +1,97 @@
-//! Safe retries for HTTP and gRPC.
+//! Safe retries for HTTP and gRPC: [`Middleware`] for clients, and a [`Guard`] for servers. With both, only one layer of
+//! a chain retries, and deadlines shrink on the way down, with no code in the handlers.
+//!
+//! GET, HEAD, OPTIONS, PUT and DELETE are retried on a 500, 502, 503, 504 or 529, a timeout or a connection error.
+//! Other requests are retried only if they provably did no work, or as [`Rules`] allows.
+//!
+//! # reqwest and axum
+//!
+//! This needs the `reqwest` feature. reqwest repeats some refused HTTP/2 streams by itself, which `retry(never())` turns
+//! off so that every attempt is counted.
+//!
+//! ```
+//! # #[cfg(all(feature = "reqwest", feature = "tower"))] {
+//! use steadfast_http::{Guard, Middleware};
+//!
+//! let client = reqwest::Client::builder().retry(reqwest::retry::never()).build().unwrap();
+//! let client = reqwest_middleware::ClientBuilder::new(client).with(Middleware::default()).build();
+//!
+//! let stock = async move || client.get("http://stock.internal/hat").send().await.is_ok().to_string();
+//! let app: axum::Router = axum::Router::new().route("/", axum::routing::get(stock)).layer(Guard::new(100));
+//! # }
+//! ```
+//!
+//! # hyper
+//!
+//! hyper's client resends only a request that never left, which adds no load. A hyper server takes a guarded service
+//! through `hyper_util::service::TowerToHyperService`.
+//!
+//! ```
+//! # #[cfg(feature = "tower")] {
+//! use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+//! use steadfast_http::{Middleware, Replay};
+//! use tower::Layer;
+//!
+//! let client = Client::builder(TokioExecutor::new()).build_http::<Replay<String>>();
+//! let client = Middleware::default().layer(client);
+//! # }
+//! ```
+//!
+//! # tonic
+//!
+//! Every gRPC call is a POST, so name the methods that are safe to repeat.
+//!
+//! ```
+//! # #[cfg(not(feature = "tower"))] fn main() {}
+//! # #[cfg(feature = "tower")]
+//! # #[tokio::main] async fn main() -> Result<(), steadfast::InvalidSetting> {
+//! use steadfast_http::{Guard, Middleware, Replay, Rules};
+//! use tonic::{body::Body, transport::{Channel, Server}};
+//!
+//! let rules = Rules::with(|rules| rules.grpc_idempotent = vec!["/shop.Stock/Get".into()])?;
+//! let channel = tower::ServiceBuilder::new()
+//!     .layer(Middleware::new(steadfast::Settings::default(), rules)?)
+//!     .map_request(|request: http::Request<Replay<Body>>| request.map(Body::new))
+//!     .service(Channel::from_static("http://stock.internal").connect_lazy());
+//!
+//! let server = Server::builder().layer(Guard::new(100));
+//! # Ok(()) }
+//! ```
+// With no client feature, a part of what the clients share has no user.
+#![cfg_attr(not(all(feature = "tower", feature = "reqwest")), allow(dead_code))]
 
 mod answer;
 mod call;
+#[cfg(feature = "internal-client")]
+mod client_error;
+#[cfg(feature = "tower")]
+mod client_layer;
 mod exchange;
 mod failure;
 mod grpc;
+mod guard;
 mod headers;
 mod holding;
+mod middleware;
 mod problem;
 mod replay;
+#[cfg(feature = "reqwest")]
+mod reqwest_layer;
 mod rules;
+#[cfg(feature = "tower")]
+mod server_layer;
 #[cfg(feature = "internal-tls")]
 mod tls;
 
 pub use answer::Answer;
+#[cfg(feature = "tower")]
+pub use client_layer::Retrying;
+pub use guard::{Guard, GuardSnapshot};
+pub use middleware::Middleware;
 pub use replay::Replay;
 pub use rules::{RetryWrites, Rules};
+#[cfg(feature = "tower")]
+pub use server_layer::Guarded;
 
 /// Any error that a body or a service can give.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -24,13 +100,18 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::call::{Concluded, HttpCall, Transport};
-    pub use crate::exchange::{Exchange, explain, mark_dont_retry};
+    #[cfg(feature = "internal-client")]
+    pub use crate::client_error::is_unprocessed;
+    pub use crate::exchange::{explain, is_short, mark_dont_retry};
     pub use crate::failure::{Failure, causes};
     pub use crate::grpc::is_grpc;
+    pub use crate::guard::{Admitted, Refusal, Slot, pass_up};
     pub use crate::headers::*;
     pub use crate::holding::Holding;
     pub use crate::problem::Problem;
     pub use crate::replay::Upload;
+    #[cfg(feature = "reqwest")]
+    pub use crate::reqwest_layer::reqwest_failure;
     #[cfg(feature = "internal-tls")]
     pub use crate::tls::{TlsError, TlsFiles, TlsWatch};
 }

@@ -3,13 +3,14 @@
 
 mod certificates;
 mod client;
+pub mod grpc;
 mod server;
 
 use std::time::Duration;
 
 pub use certificates::Authority;
 pub use client::{Answered, Client, get, load, post, raw};
-pub use server::{Port, Reply, Seen, Server};
+pub use server::{Port, Reply, Seen, Server, serve};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type AnyBody = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, BoxError>;
@@ -43,3 +44,8 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 pub fn scaled<T>(quick: T, full: T) -> T {
     if std::env::var_os("STEADFAST_TEST_FULL").is_some() { full } else { quick }
 }
+
+/// Compiles the README's Rust.
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

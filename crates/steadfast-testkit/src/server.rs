@@ -211,3 +211,11 @@ impl Server {
         self.seen.lock().iter().map(|seen| seen.header(name).into()).collect()
     }
 }
+
+/// Serves an axum application until the test ends, and gives its URL.
+pub fn serve(app: axum::Router) -> String {
+    let port = Port::default();
+    let url = port.url();
+    tokio::spawn(axum::serve(port.listen(), app).into_future());
+    url
+}

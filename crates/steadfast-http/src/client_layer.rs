@@ -1,0 +1,83 @@
+//! The middleware as a tower layer, for hyper's client and tonic's channel.
+
+use std::pin::Pin;
+use std::task::{self, Poll};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use steadfast::internal::{Driver, EndpointId};
+use steadfast::{Context, Error};
+use tower::util::{MapErr, Oneshot};
+use tower::{Layer, Service, ServiceExt};
+
+use crate::call::{Concluded, HttpCall, Transport};
+use crate::failure::Failure;
+use crate::{Answer, BoxError, Middleware, Replay, client_error, grpc};
+
+/// A client under [`Middleware`]. The inner service is sent [`Replay`] bodies.
+#[derive(Clone, Debug)]
+pub struct Retrying<S> {
+    inner: S,
+    middleware: Middleware,
+}
+
+impl<S> Layer<S> for Middleware {
+    type Service = Retrying<S>;
+
+    fn layer(&self, inner: S) -> Retrying<S> {
+        Retrying { inner, middleware: self.clone() }
+    }
+}
+
+impl<S, B, A> Service<Request<B>> for Retrying<S>
+where
+    S: Service<Request<Replay<B>>, Response = Response<A>, Error: Into<BoxError>, Future: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: Body<Data = Bytes> + Send + 'static,
+    A: Send + 'static,
+{
+    type Response = Response<Answer<A>>;
+    type Error = Error<BoxError>;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Self::Error>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (uri, context, grpc) = (request.uri(), Context::current(), grpc::is_grpc(request.headers()));
+        let policy = self.middleware.policy(uri.scheme_str().unwrap_or(""), uri.host().unwrap_or(""), uri.port_u16());
+        // tonic writes the caller's own timeout as a header.
+        let own_deadline = grpc::timeout(request.headers()).map(|time| tokio::time::Instant::now() + time);
+        let narrowed = context.within(own_deadline);
+        let call =
+            HttpCall::new(self.middleware.rules.clone(), request, narrowed.deadline(), Inner(self.inner.clone()));
+        let driver = Driver::new(policy, Some(narrowed), call);
+        Box::pin(futures_util::FutureExt::map(driver, move |concluded| match concluded {
+            Concluded { unanswered: Some(ending), .. } if !grpc => Err(Error::from_ending(ending)),
+            Concluded { response, .. } => Ok(response),
+        }))
+    }
+}
+
+struct Inner<S>(S);
+
+impl<S, B, A> Transport<B> for Inner<S>
+where
+    S: Service<Request<Replay<B>>, Response = Response<A>, Error: Into<BoxError>> + Clone,
+{
+    type Body = A;
+    type Error = BoxError;
+    type Future = Oneshot<MapErr<S, fn(S::Error) -> BoxError>, Request<Replay<B>>>;
+
+    fn send(&mut self, request: Request<Replay<B>>, _: EndpointId) -> Self::Future {
+        self.0.clone().map_err(Into::into as fn(_) -> _).oneshot(request)
+    }
+
+    fn failure(&self, error: &BoxError) -> Failure {
+        client_error::failure(&**error)
+    }
+}
