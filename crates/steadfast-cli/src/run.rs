@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use steadfast_proxy::{Bound, Route, Server};
+use steadfast_proxy::{Bound, Links, Route, Server};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::check::outbound::{origins, what_is_retried};
-use crate::config::{Config, Place};
+use crate::config::{Config, Place, Placed};
 use crate::exit::Exit;
 use crate::output::spell;
 use crate::{admin, check, log};
@@ -53,10 +53,16 @@ pub(crate) struct Running {
 impl Running {
     /// Nothing is served until every port is bound.
     pub(crate) async fn start(config: &Config) -> Result<Arc<Self>, Exit> {
-        let mut bound = Vec::new();
-        for route in &config.outbound {
-            let listener = Bound::new(Route::outbound(route.value.clone())?);
-            bound.push(listener.map_err(|error| cannot_listen(&route.place, route.value.listen, &error))?);
+        let (links, mut bound, mut summaries) = (Arc::<Links>::default(), Vec::new(), Vec::new());
+        for Placed { value, place } in &config.outbound {
+            let route = Route::outbound(value.clone(), links.clone())?;
+            bound.push(Bound::new(route).map_err(|error| cannot_listen(place, value.listen, &error))?);
+            summaries.push(("outbound", origins(&value.upstream), what_is_retried(value)));
+        }
+        for Placed { value, place } in &config.inbound {
+            let route = Route::inbound(value.clone(), links.clone()).map_err(Exit::failure)?;
+            bound.push(Bound::new(route).map_err(|error| cannot_listen(place, value.listen, &error))?);
+            summaries.push(("inbound", origins(&value.upstream), check::inbound::what_is_done(value)));
         }
         let admin = match &config.admin {
             Some(admin) => {
@@ -72,9 +78,9 @@ impl Running {
         let running = Arc::new(Self { server: Server::start(bound, threads).await?, draining: AtomicBool::new(false) });
 
         check::warnings(config).iter().for_each(|warning| tracing::warn!(target: ONCE, "{warning}"));
-        for (route, settings) in running.server.routes().iter().zip(&config.outbound) {
-            let (upstream, retried) = (origins(&settings.value.upstream).join(", "), what_is_retried(&settings.value));
-            tracing::info!(target: ONCE, "outbound.{} listening on {} -> {upstream}: {retried}", route.name(), route.listen());
+        for (route, (way, upstream, summary)) in running.server.routes().iter().zip(summaries) {
+            let (name, listen, upstream) = (route.name(), route.listen(), upstream.join(", "));
+            tracing::info!(target: ONCE, "{way}.{name} listening on {listen} -> {upstream}: {summary}");
         }
         if let Some((listener, settings)) = admin {
             tracing::info!(target: ONCE, "admin listening on {}", listener.local_addr()?);
@@ -86,6 +92,8 @@ impl Running {
 
     async fn drain(&self) {
         self.draining.store(true, Ordering::Relaxed);
+        self.server.drain_inbound().await;
+        // Last, since the requests under way may have needed them.
         self.server.drain_outbound().await;
     }
 }

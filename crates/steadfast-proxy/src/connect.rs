@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use rustls::AlertDescription as Alert;
-use steadfast_http::internal::{Failure, causes};
+use steadfast_http::internal::{Failure, causes, is_unprocessed};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -39,10 +39,8 @@ impl SendError {
 }
 
 fn exact_failure(error: &(dyn Error + 'static)) -> Option<Failure> {
-    if let Some(error) = error.downcast_ref::<h2::Error>() {
-        // h2 gives a remote GOAWAY only to the streams above the last one that the server accepted.
-        let unprocessed = error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM);
-        return (error.is_remote() && unprocessed).then_some(Failure::NotSent);
+    if is_unprocessed(error) {
+        return Some(Failure::NotSent);
     }
     match error.downcast_ref::<rustls::Error>()? {
         rustls::Error::InvalidCertificate(_)

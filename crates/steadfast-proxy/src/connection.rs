@@ -5,9 +5,9 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -20,11 +20,14 @@ use steadfast_http::internal::Failure;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::connect::SendError;
-use crate::hop::{MAX_HEAD, MAX_HEADERS, RequestBody};
+use crate::hop::{CONNECTION_WINDOW, MAX_HEAD, MAX_HEADERS, RequestBody, STREAM_WINDOW};
+use crate::read_first::ReadFirst;
 
 /// The fewest streams that RFC 9113 advises a server to allow. Past it, another connection is opened.
 const MAX_STREAMS: usize = 100;
 pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(60);
+
+const SUSPECT_AFTER: Duration = Duration::from_millis(250);
 
 pub(crate) type Outgoing = http::Request<Replay<RequestBody>>;
 pub(crate) type Sent = Result<Response<Incoming>, TrySendError<Outgoing>>;
@@ -43,13 +46,20 @@ impl Connection {
         if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             builder.max_header_list_size(MAX_HEAD as u32);
+            builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
             let (sender, io) = builder.handshake(TokioIo::new(stream)).await.map_err(failed)?;
-            tokio::spawn(io);
-            return Ok(Self::Http2(Http2 { sender, record: Arc::default() }));
+            let limit = Arc::new(AtomicUsize::new(MAX_STREAMS));
+            let (mut io, told) = (Box::pin(io), limit.clone());
+            // This future is polled for each request, which is when the server's limit matters.
+            tokio::spawn(poll_fn(move |cx| {
+                told.store(io.current_max_send_streams().min(MAX_STREAMS), Relaxed);
+                io.as_mut().poll(cx)
+            }));
+            return Ok(Self::Http2(Http2 { sender, record: Arc::default(), limit }));
         }
         let mut builder = http1::Builder::new();
         builder.max_header_size(MAX_HEAD).max_headers(MAX_HEADERS).writev(false);
-        let (sender, io) = builder.handshake(TokioIo::new(stream)).await.map_err(failed)?;
+        let (sender, io) = builder.handshake(TokioIo::new(ReadFirst(stream))).await.map_err(failed)?;
         Ok(Self::Http1(Http1 { sender, io: Some(io.with_upgrades().boxed()), error: None, idle_limit: IDLE_LIMIT }))
     }
 
@@ -64,8 +74,11 @@ impl Connection {
                 .await
             }
             Self::Http2(connection) => {
-                let unanswered =
-                    Unanswered { record: &connection.record, answers: connection.record.answers.load(Relaxed) };
+                let unanswered = Unanswered {
+                    record: &connection.record,
+                    answers: connection.record.answers.load(Relaxed),
+                    since: Instant::now(),
+                };
                 let sent = connection.sender.try_send_request(request).await;
                 unanswered.record.answers.fetch_add(sent.is_ok().into(), Relaxed);
                 sent
@@ -121,6 +134,8 @@ impl Http1 {
 pub(crate) struct Http2 {
     sender: http2::SendRequest<Replay<RequestBody>>,
     record: Arc<Record>,
+    /// The most streams that it takes.
+    limit: Arc<AtomicUsize>,
 }
 
 #[derive(Default)]
@@ -135,7 +150,7 @@ impl Http2 {
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.streams() < MAX_STREAMS
+        self.streams() < self.limit.load(Relaxed)
     }
 
     pub(crate) fn streams(&self) -> usize {
@@ -148,11 +163,12 @@ impl Http2 {
 struct Unanswered<'a> {
     record: &'a Record,
     answers: u64,
+    since: Instant,
 }
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        if self.record.answers.load(Relaxed) == self.answers {
+        if self.record.answers.load(Relaxed) == self.answers && self.since.elapsed() >= SUSPECT_AFTER {
             self.record.suspect.store(true, Relaxed);
         }
     }

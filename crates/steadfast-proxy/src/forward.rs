@@ -79,6 +79,12 @@ impl Forwarder {
             }
             hop::frame(&mut request, origin, matches!(connection, Connection::Http2(_))).ok_or_else(unsendable)?;
             let mut failed = match connection.send(request).await {
+                Ok(response) if hop::has_unknown_coding(response.headers()) => {
+                    return Err(SendError::new(
+                        Failure::Other,
+                        "the answer has a Transfer-Encoding other than chunked",
+                    ));
+                }
                 Ok(response) => return Ok(self.relay(response, connection, id)),
                 Err(failed) => failed,
             };

@@ -17,6 +17,10 @@ use crate::connection::Outgoing;
 pub(crate) const MAX_HEAD: usize = 64 << 10;
 pub(crate) const MAX_HEADERS: usize = 256;
 
+/// HTTP/2's flow control. The connection has room for every stream's window, so stalled streams block no other.
+pub(crate) const STREAM_WINDOW: u32 = 1 << 20;
+pub(crate) const CONNECTION_WINDOW: u32 = 512 * STREAM_WINDOW;
+
 const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 
 /// The caller's body, or a copy of it.
@@ -59,7 +63,7 @@ pub(crate) fn receive<B>(request: &mut Request<B>, via: &Via) -> Result<(), Prob
     if request.method() == Method::CONNECT {
         return refuse(405, "this is not a forward proxy; call the route's address in place of the upstream's");
     }
-    if headers.contains_key(TRANSFER_ENCODING) && items(headers, &TRANSFER_ENCODING).count() != 1 {
+    if has_unknown_coding(headers) {
         return refuse(400, "the only Transfer-Encoding understood is a single chunked");
     }
     if !(request.uri().path().starts_with('/') || (request.uri() == "*" && request.method() == Method::OPTIONS)) {
@@ -98,6 +102,13 @@ pub(crate) fn receive<B>(request: &mut Request<B>, via: &Via) -> Result<(), Prob
     }
     headers.append(VIA, if version == Version::HTTP_2 { &via.http2 } else { &via.http1 }.clone());
     Ok(())
+}
+
+/// hyper undoes only `chunked`, so a body in any other coding would be passed on with no label.
+pub(crate) fn has_unknown_coding(headers: &HeaderMap) -> bool {
+    items(headers, &TRANSFER_ENCODING)
+        .enumerate()
+        .any(|(index, coding)| index > 0 || !coding.eq_ignore_ascii_case("chunked"))
 }
 
 pub(crate) fn ask_for_websocket(headers: &mut HeaderMap) {

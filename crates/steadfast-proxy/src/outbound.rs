@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::header::RETRY_AFTER;
 use http::{Request, Response};
 use steadfast::internal::{Driver, keep_a_tenth};
-use steadfast::{Context, Policy, Stop};
+use steadfast::{Policy, Stop};
 use steadfast_http::internal::{HttpCall, sender_waits};
 use steadfast_http::{Answer, Rules};
 use tokio::time::Instant;
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use crate::UpstreamSettings;
 use crate::forward::{Forwarder, Through};
 use crate::hop::RequestBody;
+use crate::link::Links;
 use crate::relay::Relay;
 
 /// An `[outbound]` table.
@@ -29,8 +30,8 @@ pub struct OutboundSettings {
     pub rules: Rules,
 }
 
-/// What only an outbound route has.
-pub struct Outbound {
+pub(crate) struct Outbound {
+    pub(crate) links: Arc<Links>,
     pub(crate) rules: Rules,
 }
 
@@ -41,7 +42,8 @@ impl Outbound {
         request: Request<RequestBody>,
     ) -> Response<Answer<Relay>> {
         let deadline = sender_waits(request.headers()).map(|wait| Instant::now() + keep_a_tenth(wait));
-        let context = deadline.map_or_else(Context::default, |deadline| Context::new(Some(deadline)));
+        let context = self.links.context(request.headers()).within(deadline);
+        let deadline = context.deadline();
         let policy = &forwarder.upstream.policy;
         let mut concluded =
             Driver::new(policy, Some(context), HttpCall::new(&self.rules, request, deadline, Through(forwarder))).await;

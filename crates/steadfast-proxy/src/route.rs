@@ -3,35 +3,62 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use steadfast::Snapshot;
-use steadfast_http::Answer;
-use steadfast_http::internal::{Failure, Problem, TlsError, explain, is_grpc};
+use steadfast_http::internal::{Failure, Holding, Problem, Slot, TlsError, TlsWatch, explain, is_grpc};
+use steadfast_http::{Answer, BoxError, Guard};
+use tokio_rustls::TlsAcceptor;
 
 use crate::forward::Forwarder;
 use crate::hop::{self, Via};
+use crate::inbound::Inbound;
+use crate::outbound::Outbound;
 use crate::relay::Relay;
 use crate::tunnel::tunnel;
 use crate::upstream::Upstream;
 use crate::worker::Caller;
-use crate::{Outbound, OutboundSettings};
+use crate::{InboundSettings, Links, OutboundSettings};
 
 /// One listener, and what is done with its requests.
 pub struct Route {
     pub(crate) listen: SocketAddr,
     pub(crate) upstream: Arc<Upstream>,
+    pub(crate) tls: Option<TlsWatch<TlsAcceptor>>,
     via: Via,
-    outbound: Outbound,
+    role: Role,
+}
+
+enum Role {
+    Inbound(Inbound),
+    Outbound(Outbound),
 }
 
 impl Route {
     /// An outbound route.
-    pub fn outbound(settings: OutboundSettings) -> Result<Self, TlsError> {
+    pub fn outbound(settings: OutboundSettings, links: Arc<Links>) -> Result<Self, TlsError> {
         let OutboundSettings { listen, upstream, policy, rules } = settings;
         let upstream = Arc::new(Upstream::new(upstream, policy)?);
-        Ok(Self { listen, upstream, via: Via::new(), outbound: Outbound { rules } })
+        Ok(Self { listen, upstream, tls: None, via: Via::new(), role: Role::Outbound(Outbound { rules, links }) })
+    }
+
+    /// An inbound route, whose requests are linked to the calls on the outbound routes with the same `links`.
+    pub fn inbound(settings: InboundSettings, links: Arc<Links>) -> Result<Self, BoxError> {
+        let (policy, role) = (settings.policy()?, Role::Inbound(Inbound::new(&settings, links)));
+        let watch = |files| TlsWatch::new(files, |files| files.server().map(|config| Arc::new(config).into()));
+        let (upstream, tls) =
+            (Arc::new(Upstream::new(settings.upstream, policy)?), settings.tls.map(watch).transpose()?);
+        Ok(Self { listen: settings.listen, upstream, tls, via: Via::new(), role })
+    }
+
+    /// Its guard, if it is inbound.
+    pub fn guard(&self) -> Option<&Guard> {
+        match &self.role {
+            Role::Inbound(inbound) => Some(&inbound.guard),
+            Role::Outbound(_) => None,
+        }
     }
 
     /// Its name.
@@ -55,7 +82,8 @@ impl Route {
     }
 
     pub(crate) fn refresh_tls(&self) {
-        self.upstream.tls.iter().for_each(|tls| tls.refresh());
+        self.upstream.tls.iter().for_each(TlsWatch::refresh);
+        self.tls.iter().for_each(TlsWatch::refresh);
     }
 
     pub(crate) async fn answer(
@@ -63,7 +91,7 @@ impl Route {
         forwarder: &Arc<Forwarder>,
         caller: &Caller,
         mut request: Request<Incoming>,
-    ) -> Response<Answer<Relay>> {
+    ) -> Reply {
         if let Err(problem) = hop::receive(&mut request, &self.via) {
             let mut response = own_answer(&problem, is_grpc(request.headers()));
             if request.version() != http::Version::HTTP_2 {
@@ -72,7 +100,10 @@ impl Route {
             return response;
         }
         let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
-        let mut response = self.outbound.call(forwarder, request.map(Answer::passed)).await;
+        let (mut response, slot) = match &self.role {
+            Role::Inbound(inbound) => inbound.call(forwarder, request.map(Answer::passed)).boxed().await,
+            Role::Outbound(outbound) => (outbound.call(forwarder, request.map(Answer::passed)).await, None),
+        };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let Some(upgrade) = upgrade else { return own_answer(&Failure::Other.problem(), false) };
             let idle_timeout = self.upstream.settings.idle_timeout;
@@ -83,12 +114,14 @@ impl Route {
                 idle_timeout,
             ));
         }
-        response
+        response.map(|body| Holding::new(body, slot))
     }
 }
 
-fn own_answer(problem: &Problem, grpc: bool) -> Response<Answer<Relay>> {
+type Reply = Response<Holding<Answer<Relay>, Option<Slot>>>;
+
+fn own_answer(problem: &Problem, grpc: bool) -> Reply {
     let mut response = problem.response(grpc);
     explain(response.headers_mut(), Some(problem.name), None);
-    response
+    response.map(|body| Holding::new(body, None))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{Request, Response, Version};
+use http::{Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -20,8 +20,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::hop::{MAX_HEAD, MAX_HEADERS};
-use crate::watchdog::Watched;
+use crate::hop::{CONNECTION_WINDOW, MAX_HEAD, MAX_HEADERS, STREAM_WINDOW};
+use crate::watchdog::{Activity, Watched};
 
 /// Per listener. Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 32_768;
@@ -67,14 +67,21 @@ where
     while let Some((socket, place)) = door.next().await {
         let service = service.clone();
         let answer = move |request| tower::ServiceExt::oneshot(service.clone(), request).map(|Ok(response)| response);
-        let socket = Watched { socket, activity: Arc::default(), _place: place };
-        tokio::spawn(serve(socket, answer, Duration::from_secs(60), CancellationToken::new()));
+        let activity = Arc::<Activity>::default();
+        tokio::spawn(serve(
+            Watched::new(socket, activity.clone(), place),
+            activity,
+            answer,
+            Duration::from_secs(60),
+            CancellationToken::new(),
+        ));
     }
 }
 
 /// Serves until the caller leaves or stalls. `patience` is the longest that nothing may move during a request.
 pub(crate) async fn serve<S, F, B>(
-    socket: Watched<S>,
+    socket: S,
+    activity: Arc<Activity>,
     answer: impl Fn(Request<Incoming>) -> F,
     patience: Duration,
     draining: CancellationToken,
@@ -83,15 +90,15 @@ pub(crate) async fn serve<S, F, B>(
     F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    let activity = socket.activity.clone();
     let counted = activity.clone();
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
-        let busy = counted.begin(request.version() == Version::HTTP_2);
+        let busy = counted.begin(request.version());
         answer(request).map(|response| Ok::<_, Infallible>(response.map(|body| Holding::new(body, busy))))
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder.http1().max_buf_size(MAX_HEAD).max_headers(MAX_HEADERS).header_read_timeout(None);
     builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS);
+    builder.http2().initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(socket), service));
 
     // On a task of its own, the watch is not polled each time that the connection is.

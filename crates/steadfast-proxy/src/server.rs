@@ -41,6 +41,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 /// Routes being served. Dropping it ends them at once.
 pub struct Server {
     routes: Vec<Arc<Route>>,
+    inbound: Drain,
     outbound: Drain,
     /// The workers run for as long as these are open.
     _workers: Vec<mpsc::Sender<Accepted>>,
@@ -61,18 +62,24 @@ impl Server {
             workers.push(sender);
         }
         let waits = futures_util::future::join_all(routes.iter().map(|route| route.upstream.resolve())).await;
-        let (outbound, mut upkeep) = (Drain::default(), JoinSet::new());
+        let (inbound, outbound, mut upkeep) = (Drain::default(), Drain::default(), JoinSet::new());
         for (index, ((route, listener), wait)) in routes.iter().zip(listeners).zip(waits).enumerate() {
-            upkeep.spawn(outbound.tasks.track_future(accept(listener, index, workers.clone(), outbound.clone())));
+            let drain = if route.guard().is_some() { &inbound } else { &outbound };
+            upkeep.spawn(drain.tasks.track_future(accept(listener, index, workers.clone(), drain.clone())));
             upkeep.spawn(keep_resolving(route.clone(), wait));
             upkeep.spawn(keep_tls_fresh(route.clone()));
         }
-        Ok(Self { routes, outbound, _workers: workers, _upkeep: upkeep })
+        Ok(Self { routes, inbound, outbound, _workers: workers, _upkeep: upkeep })
     }
 
     /// The routes, in the order given.
     pub fn routes(&self) -> &[Arc<Route>] {
         &self.routes
+    }
+
+    /// Closes the inbound listeners, and waits for the requests under way.
+    pub async fn drain_inbound(&self) {
+        self.inbound.finish().await;
     }
 
     /// Closes the outbound listeners, and waits for the calls under way.

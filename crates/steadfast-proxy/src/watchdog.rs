@@ -4,11 +4,13 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::Version;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
 /// The time in which a request's head must arrive, once it has begun.
@@ -25,6 +27,8 @@ pub(crate) struct Activity {
     ended: AtomicU64,
     /// `reads` when the latest request ended, or `u64::MAX` on HTTP/2, where frames also arrive between requests.
     reads_at_rest: AtomicU64,
+    /// The caller speaks HTTP/1.0, in which a close can be the end of a body.
+    ends_by_close: AtomicBool,
 }
 
 /// A request that has not been answered in full.
@@ -42,9 +46,10 @@ impl Drop for Busy {
 }
 
 impl Activity {
-    pub(crate) fn begin(self: &Arc<Self>, http2: bool) -> Busy {
+    pub(crate) fn begin(self: &Arc<Self>, version: Version) -> Busy {
+        self.ends_by_close.store(version == Version::HTTP_10, Relaxed);
         self.begun.fetch_add(1, Relaxed);
-        Busy { activity: self.clone(), http2 }
+        Busy { activity: self.clone(), http2: version == Version::HTTP_2 }
     }
 
     pub(crate) fn is_unused(&self) -> bool {
@@ -93,13 +98,29 @@ async fn unchanged_for(limit: Duration, reading: impl Fn() -> Option<u64>) {
 }
 
 /// A caller's socket, which reports to its [`Activity`] and holds its place among the listener's connections.
-pub(crate) struct Watched<S> {
-    pub(crate) socket: S,
-    pub(crate) activity: Arc<Activity>,
-    pub(crate) _place: OwnedSemaphorePermit,
+pub(crate) struct Watched {
+    socket: TcpStream,
+    activity: Arc<Activity>,
+    shut_down: bool,
+    _place: OwnedSemaphorePermit,
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl Watched {
+    pub(crate) fn new(socket: TcpStream, activity: Arc<Activity>, place: OwnedSemaphorePermit) -> Self {
+        Self { socket, activity, shut_down: false, _place: place }
+    }
+}
+
+impl Drop for Watched {
+    /// A reset, so that an answer that broke off does not look complete.
+    fn drop(&mut self) {
+        if !self.shut_down && self.activity.ends_by_close.load(Relaxed) {
+            let _ = socket2::SockRef::from(&self.socket).set_linger(Some(Duration::ZERO));
+        }
+    }
+}
+
+impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.socket).poll_read(cx, buf).map_ok(|()| {
             self.activity.reads.fetch_add(1, Relaxed);
@@ -107,7 +128,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl AsyncWrite for Watched {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(cx, buf).map_ok(|written| {
             self.activity.writes.fetch_add(1, Relaxed);
@@ -120,6 +141,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.shut_down = true;
         Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

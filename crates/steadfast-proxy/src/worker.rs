@@ -13,7 +13,7 @@ use crate::Route;
 use crate::forward::Forwarder;
 use crate::pool::{Pool, SWEEP_INTERVAL};
 use crate::serve::serve;
-use crate::watchdog::{Activity, Watched};
+use crate::watchdog::{Activity, HEAD_TIMEOUT, Watched};
 
 /// Tells a set of listeners to close, and waits for their connections.
 #[derive(Clone, Default)]
@@ -42,8 +42,11 @@ pub(crate) struct Caller {
 
 /// Serves what it is handed, until the channel closes.
 pub(crate) async fn work(routes: Vec<Arc<Route>>, mut accepted: mpsc::Receiver<Accepted>) {
-    let forwarder =
-        |route: &Arc<Route>| Forwarder { upstream: route.upstream.clone(), pool: Pool::default(), keeps_host: false };
+    let forwarder = |route: &Arc<Route>| Forwarder {
+        upstream: route.upstream.clone(),
+        pool: Pool::default(),
+        keeps_host: route.guard().is_some(),
+    };
     let forwarders: Vec<_> = routes.iter().map(forwarder).map(Arc::new).collect();
     let mut sweep = tokio::time::interval(SWEEP_INTERVAL);
     loop {
@@ -60,22 +63,31 @@ pub(crate) async fn work(routes: Vec<Arc<Route>>, mut accepted: mpsc::Receiver<A
         let Ok(socket) = TcpStream::from_std(socket) else { continue };
         let (route, forwarder) = (routes[route].clone(), forwarders[route].clone());
         let caller = Caller { route, forwarder, activity: Arc::default(), tasks: drain.tasks.clone() };
-        drain.tasks.spawn(Arc::new(caller).serve(socket, place, drain.begun.child_token()));
+        drain.tasks.spawn(Arc::new(caller).greet(socket, place, drain.begun.child_token()));
     }
 }
 
 impl Caller {
-    async fn serve<S>(self: Arc<Self>, socket: S, place: OwnedSemaphorePermit, draining: CancellationToken)
+    async fn greet(self: Arc<Self>, socket: TcpStream, place: OwnedSemaphorePermit, draining: CancellationToken) {
+        let socket = Watched::new(socket, self.activity.clone(), place);
+        // Boxed apart, so that a connection holds the memory of its own kind only.
+        let Some(tls) = &self.route.tls else { return self.serve(socket, draining).boxed().await };
+        let handshake = tokio::time::timeout(HEAD_TIMEOUT, tls.current().accept(socket).boxed());
+        if let Some(Ok(Ok(stream))) = draining.run_until_cancelled(handshake).await {
+            self.serve(Box::new(stream), draining).boxed().await;
+        }
+    }
+    async fn serve<S>(self: Arc<Self>, socket: S, draining: CancellationToken)
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
         let upstream = &self.route.upstream;
         let patience = upstream.settings.idle_timeout.saturating_add(upstream.policy.settings().deadline);
-        let socket = Watched { socket, activity: self.activity.clone(), _place: place };
+        let activity = self.activity.clone();
         let answer = move |request| {
             let caller = self.clone();
             async move { caller.route.answer(&caller.forwarder, &caller, request).await }.boxed()
         };
-        serve(socket, answer, patience, draining).await;
+        serve(socket, activity, answer, patience, draining).await;
     }
 }

@@ -12,7 +12,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::status::{Outbound, Status};
+use super::status::{Inbound, Outbound, Status};
 use crate::run::Running;
 
 type Labels = Vec<(&'static str, String)>;
@@ -22,6 +22,7 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
     let mut page =
         Page { registry: Registry::with_prefix("steadfast"), counters: HashMap::new(), gauges: HashMap::new() };
     status.outbound.iter().for_each(|route| page.outbound(route));
+    status.inbound.iter().for_each(|route| page.inbound(route));
     let mut text = String::new();
     match prometheus_client::encoding::prometheus_text::encode(&mut text, &page.registry) {
         Ok(()) => ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
@@ -61,6 +62,24 @@ impl Page {
                 "1 while the breaker is open or half-open",
                 &labels,
                 (endpoint.breaker != "closed").into(),
+            );
+        }
+    }
+
+    fn inbound(&mut self, route: &Inbound) {
+        let name = ("route", route.name.as_str());
+        self.count("inbound_admitted", "Requests that the guard let through", &[name], route.admitted);
+        self.count("inbound_faults", "Requests that ended in a fault of the service", &[name], route.faults);
+        for (reason, &count) in &route.rejected {
+            self.count("inbound_rejected", "Requests that the guard turned away", &[name, ("reason", reason)], count);
+        }
+        self.gauge("inbound_in_flight", "Requests under way", &[name], route.in_flight.into());
+        for (bucket, count) in ["0", "1", "2", "3+"].into_iter().zip(route.retry_counts) {
+            self.gauge(
+                "inbound_recent_requests",
+                "Requests in the last 10 s",
+                &[name, ("retry_count", bucket)],
+                count as f64,
             );
         }
     }

@@ -12,6 +12,19 @@ use crate::run::Running;
 pub(super) struct Status {
     version: &'static str,
     pub(super) outbound: Vec<Outbound>,
+    pub(super) inbound: Vec<Inbound>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Inbound {
+    pub(super) name: String,
+    listen: SocketAddr,
+    pub(super) in_flight: u32,
+    pub(super) admitted: u64,
+    pub(super) rejected: BTreeMap<&'static str, u64>,
+    /// Attempts at the service that ended in a fault.
+    pub(super) faults: u64,
+    pub(super) retry_counts: [u64; 4],
 }
 
 #[derive(Serialize)]
@@ -41,8 +54,28 @@ pub(super) struct Endpoint {
 
 impl Status {
     pub(super) fn of(running: &Running) -> Self {
-        let outbound = running.server.routes().iter().map(|route| Outbound::of(route)).collect();
-        Self { version: env!("CARGO_PKG_VERSION"), outbound }
+        let mut status = Self { version: env!("CARGO_PKG_VERSION"), outbound: Vec::new(), inbound: Vec::new() };
+        for route in running.server.routes() {
+            match route.guard() {
+                Some(guard) => status.inbound.push(Inbound::of(route, &guard.snapshot())),
+                None => status.outbound.push(Outbound::of(route)),
+            }
+        }
+        status
+    }
+}
+
+impl Inbound {
+    fn of(route: &Route, guard: &steadfast_http::GuardSnapshot) -> Self {
+        Self {
+            name: route.name().into(),
+            listen: route.listen(),
+            in_flight: guard.in_flight,
+            admitted: guard.admitted,
+            rejected: [("busy", guard.busy), ("overloaded", guard.overloaded), ("expired", guard.expired)].into(),
+            faults: route.snapshot().endpoints.iter().map(|endpoint| endpoint.faults).sum(),
+            retry_counts: guard.retry_counts,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! `steadfast check`, and the words in which a config is described.
 
+pub(crate) mod inbound;
 pub(crate) mod outbound;
 
 use serde_json::json;
@@ -18,7 +19,8 @@ pub(crate) struct Finding {
 }
 
 fn findings(config: &Config) -> Vec<Finding> {
-    config.outbound.iter().map(|route| outbound::finding(&route.value)).collect()
+    let outbound = config.outbound.iter().map(|route| outbound::finding(&route.value));
+    outbound.chain(config.inbound.iter().map(|route| inbound::finding(&route.value))).collect()
 }
 
 fn warnings_of(findings: &[Finding]) -> Vec<String> {
@@ -36,7 +38,7 @@ pub(crate) fn report(config: &Config, json: bool) -> Result<(), Exit> {
         let of = |kind: &str| {
             findings.iter().filter(|it| it.table.starts_with(kind)).map(|it| &it.figures).collect::<Vec<_>>()
         };
-        return say_json(&json!({ "outbound": of("outbound."), "warnings": warnings }));
+        return say_json(&json!({ "outbound": of("outbound."), "inbound": of("inbound."), "warnings": warnings }));
     }
     for Finding { table, lines, .. } in &findings {
         say(format!("[{table}]\n  {}\n", lines.join("\n  ")))?;

@@ -1,6 +1,7 @@
 //! The config file, read into types that cannot be wrong.
 
 mod expand;
+mod inbound;
 mod outbound;
 mod table;
 mod value;
@@ -10,7 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use steadfast::InvalidSetting;
-use steadfast_proxy::OutboundSettings;
+use steadfast_proxy::{InboundSettings, OutboundSettings};
 
 pub(crate) use self::table::Place;
 use self::table::{Source, Table};
@@ -27,6 +28,7 @@ pub(crate) struct Config {
     /// 0 is one per core.
     pub(crate) threads: u16,
     pub(crate) drain: Duration,
+    pub(crate) inbound: Vec<Placed<InboundSettings>>,
     pub(crate) outbound: Vec<Placed<OutboundSettings>>,
 }
 
@@ -60,7 +62,7 @@ impl Admin {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { admin: None, threads: 0, drain: Duration::from_secs(25), outbound: Vec::new() }
+        Self { admin: None, threads: 0, drain: Duration::from_secs(25), inbound: Vec::new(), outbound: Vec::new() }
     }
 }
 
@@ -78,8 +80,11 @@ impl Config {
         for (name, table) in top.named_tables("outbound")? {
             config.outbound.push(outbound::read(name, table)?);
         }
+        for (name, table) in top.named_tables("inbound")? {
+            config.inbound.push(inbound::read(name, table)?);
+        }
         top.finish()?;
-        if config.outbound.is_empty() {
+        if config.outbound.is_empty() && config.inbound.is_empty() {
             return Err(Exit::usage(format!("{} has nothing to run; add an [outbound.NAME] table", path.display())));
         }
         config.check_ports()?;
@@ -88,7 +93,9 @@ impl Config {
 
     fn check_ports(&self) -> Result<(), Exit> {
         let admin = self.admin.iter().map(|admin| (admin.value.listen, &admin.place));
-        let all: Vec<_> = admin.chain(self.outbound.iter().map(|route| (route.value.listen, &route.place))).collect();
+        let inbound = self.inbound.iter().map(|route| (route.value.listen, &route.place));
+        let all: Vec<_> =
+            admin.chain(inbound).chain(self.outbound.iter().map(|route| (route.value.listen, &route.place))).collect();
         for (index, (address, place)) in all.iter().enumerate() {
             let clashes = |other: &SocketAddr| {
                 let same_ip =

@@ -116,3 +116,58 @@ async fn a_drain_has_a_limit() {
     assert_eq!(proxy.exit_code().await, Some(0));
     assert!(answer.collect().await.is_err());
 }
+
+#[tokio::test]
+async fn callers_that_stop_reading_block_no_other_stream_of_an_http_2_connection() {
+    let server = Server::start(|seen| Reply::status(200).text(vec![0; if seen.uri.path() == "/big" { 20 << 20 } else { 5 }]));
+    let (route, client) = (route(&server.url, "protocol = 'http2'\nidle_timeout = '10s'").await, Client::http1());
+    let mut unread = Vec::new();
+    for _ in 0..6 {
+        unread.push(client.open(Request::get(format!("{}/big", route.url)), whole("")).await);
+    }
+    let whole_body = get(&format!("{}/big", route.url)).await;
+    assert_eq!((whole_body.body.len(), server.seen()[6].connection), (20 << 20, 0));
+}
+
+#[tokio::test]
+async fn an_http_2_servers_stream_limit_opens_another_connection() {
+    let port = Port::default();
+    let (route, listener) = (route(&port.url(), "protocol = 'http2'").await, port.listen());
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let mut connection =
+                h2::server::Builder::new().max_concurrent_streams(2).handshake::<_, &[u8]>(socket).await.unwrap();
+            tokio::spawn(async move {
+                let mut open = Vec::new();
+                while let Some(Ok((_, mut respond))) = connection.accept().await {
+                    open.push(respond.send_response(Response::new(()), false));
+                }
+            });
+        }
+    });
+    let mut streams = Vec::new();
+    for _ in 0..5 {
+        streams.push(Client::http1().open(Request::post(&route.url), whole("")).await);
+    }
+    assert!(streams.iter().all(|stream| stream.status() == 200));
+}
+
+#[tokio::test]
+async fn an_upstream_that_hangs_up_on_an_upload_is_heard_and_not_blamed() {
+    let port = Port::default();
+    let (route, listener) = (route(&port.url(), "").await, port.listen());
+    let hang_up = async |answer: &[u8]| {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        assert!(socket.read(&mut [0; 4096]).await.unwrap() > 0);
+        socket.write_all(answer).await.unwrap();
+    };
+    let head = b"POST / HTTP/1.1\r\nHost: a\r\nConnection: close\r\nContent-Length: 9000000\r\n\r\n";
+    assert!(tokio::join!(raw(&route.url, head), hang_up(b"")).0.starts_with("HTTP/1.1 502"));
+    let large = [&head[..], &vec![0; 9_000_000]].concat();
+    for _ in 0..8 {
+        let (answer, ()) =
+            tokio::join!(raw(&route.url, &large), hang_up(b"HTTP/1.1 413 No\r\nContent-Length: 0\r\n\r\n"));
+        assert!(answer.starts_with("HTTP/1.1 413"), "{answer}");
+    }
+    assert_eq!(route.status().await["outbound"][0]["endpoints"][0]["faults"], 0);
+}

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod admin;
+mod chains;
 mod commands;
 mod connections;
 mod docs;

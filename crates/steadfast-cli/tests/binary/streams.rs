@@ -118,3 +118,22 @@ async fn a_gibibyte_streams_each_way_in_little_memory() {
     println!("1 GiB each way: peak {} MiB", proxy.peak_mib());
     assert!(proxy.peak_mib() < 64);
 }
+
+#[tokio::test]
+async fn an_http_1_0_caller_is_reset_when_a_body_breaks_off() {
+    let (_silent, body) = streamed();
+    let server = answering_once(body);
+    let route = route(&server.url, "idle_timeout = '100ms'").await;
+    let mut socket = tokio::net::TcpStream::connect(&route.url[7..]).await.unwrap();
+    socket.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+    assert!(socket.read_to_end(&mut Vec::new()).await.is_err());
+}
+
+#[tokio::test]
+async fn a_chain_gives_no_deadline_to_a_grpc_stream_that_had_none() {
+    let server = Server::statuses(&[200]);
+    let lower = proxy(&[&server.url]).await;
+    let upper = proxy(&[&lower.url]).await;
+    Client::http2().send(Request::post(&upper.url).header("content-type", "application/grpc"), "").await;
+    assert_eq!(server.headers("grpc-timeout"), [""]);
+}
