@@ -1,0 +1,20 @@
+//! The benchmarks. Each runs steadfast and a peer in turn, and prints medians and their ratio.
+
+mod call;
+mod report;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const BENCHMARKS: &[(&str, fn() -> Outcome)] = &[("call", call::run)];
+
+fn main() -> Outcome {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        return Err(format!("there is no benchmark {unknown}; use some of {}", names.join(", ")).into());
+    }
+    BENCHMARKS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
+        .try_for_each(|(_, run)| run())
+}
