@@ -5,7 +5,9 @@ mod report;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const BENCHMARKS: &[(&str, fn() -> Outcome)] = &[("call", call::run)];
+type Benchmark = (&'static str, fn() -> Outcome);
+
+const BENCHMARKS: &[Benchmark] = &[("call", call::run)];
 
 fn main() -> Outcome {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

@@ -124,7 +124,7 @@ impl<P: Borrow<Policy>, O: Operation> Driver<P, O> {
 impl<P: Borrow<Policy>, O: Operation> Future for Driver<P, O> {
     type Output = O::Result;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<O::Result> {
         let mut this = self.project();
         loop {
@@ -149,7 +149,11 @@ impl<P: Borrow<Policy>, O: Operation> Future for Driver<P, O> {
             let verdict = this.run.operation.judge(output.as_ref());
             this.attempt.set(None);
             this.timer.set(None);
-            match this.run.settle(output, verdict) {
+            if verdict.kind == Kind::Success && this.run.leave_by_lane() {
+                let ending = Ending { output, timed_out: false, attempts: 1, stop: None, gave_up: false };
+                return Poll::Ready(this.run.operation.finish(ending));
+            }
+            match this.run.judge(output, verdict) {
                 Settled::Ended(result) => return Poll::Ready(result),
                 Settled::RetryIn(delay) => this.timer.set(Some(tokio::time::sleep(delay))),
             }
@@ -184,7 +188,7 @@ enum Settled<T> {
 }
 
 impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self) -> Result<Turn, Stop> {
         let policy: &Policy = self.policy.borrow();
         let now = policy.now();
@@ -231,17 +235,15 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         }
     }
 
-    #[inline]
-    fn settle(&mut self, output: Option<O::Output>, verdict: Verdict) -> Settled<O::Result> {
+    #[inline(always)]
+    fn leave_by_lane(&mut self) -> bool {
         let policy: &Policy = self.policy.borrow();
-        let by_lane = self.ticket.as_ref().is_some_and(|ticket| !ticket.counted);
-        if verdict.kind == Kind::Success && by_lane && policy.lane_takes_successes() {
+        let by_lane = self.ticket.as_ref().is_some_and(|ticket| !ticket.counted) && policy.lane_takes_successes();
+        if by_lane {
             (self.call, self.ticket) = (None, None);
             policy.in_flight().leave_and_tally();
-            let ending = Ending { output, timed_out: false, attempts: 1, stop: None, gave_up: false };
-            return Settled::Ended(self.operation.finish(ending));
         }
-        self.judge(output, verdict)
+        by_lane
     }
 
     #[inline(never)]

@@ -119,7 +119,8 @@ async fn a_drain_has_a_limit() {
 
 #[tokio::test]
 async fn callers_that_stop_reading_block_no_other_stream_of_an_http_2_connection() {
-    let server = Server::start(|seen| Reply::status(200).text(vec![0; if seen.uri.path() == "/big" { 20 << 20 } else { 5 }]));
+    let server =
+        Server::start(|seen| Reply::status(200).text(vec![0; if seen.uri.path() == "/big" { 20 << 20 } else { 5 }]));
     let (route, client) = (route(&server.url, "protocol = 'http2'\nidle_timeout = '10s'").await, Client::http1());
     let mut unread = Vec::new();
     for _ in 0..6 {

@@ -52,7 +52,9 @@ async fn a_body_that_breaks_off_or_falls_silent_never_looks_complete() {
         let route = route(&server.url, "idle_timeout = '1s'").await;
         sender.send_data("half".into()).await.unwrap();
         let answer = client.open(Request::get(&route.url), whole("")).await;
-        let _silent = if breaks { Err(sender.abort("broken".into())) } else { Ok(sender) };
+        if breaks {
+            sender.abort("broken".into());
+        }
         assert!(answer.collect().await.is_err());
     }
 }
