@@ -73,6 +73,11 @@ impl<R: Borrow<Rules>, B: Body, T> HttpCall<R, B, T> {
         Self::build(rules, request, deadline, transport, Exchange::forwarding)
     }
 
+    /// Another handle on its request body.
+    pub fn upload(&self) -> Upload<B> {
+        self.upload.share()
+    }
+
     fn build(
         rules: R,
         request: Request<B>,

@@ -15,9 +15,12 @@ pub fn is_unprocessed(error: &(dyn Error + 'static)) -> bool {
 pub(crate) fn failure(error: &(dyn Error + 'static)) -> Failure {
     let io_kind = |kind| causes(error).filter_map(|it| it.downcast_ref::<io::Error>()).any(|it| it.kind() == kind);
     let mut pooled = causes(error).filter_map(|it| it.downcast_ref::<hyper_util::client::legacy::Error>());
+    // That is the kind which rustls gives to a failed verification.
+    if io_kind(ErrorKind::InvalidData) {
+        return Failure::Certificate;
+    }
     if pooled.any(hyper_util::client::legacy::Error::is_connect) || io_kind(ErrorKind::ConnectionRefused) {
-        // That is the kind which rustls gives to a failed verification.
-        return if io_kind(ErrorKind::InvalidData) { Failure::Certificate } else { Failure::Connect };
+        return Failure::Connect;
     }
     let on_the_wire = |it: &(dyn Error + 'static)| {
         it.is::<io::Error>()

@@ -51,7 +51,8 @@ where
         let (uri, context, grpc) = (request.uri(), Context::current(), grpc::is_grpc(request.headers()));
         let policy = self.middleware.policy(uri.scheme_str().unwrap_or(""), uri.host().unwrap_or(""), uri.port_u16());
         // tonic writes the caller's own timeout as a header.
-        let own_deadline = grpc::timeout(request.headers()).map(|time| tokio::time::Instant::now() + time);
+        let own_deadline = grpc::timeout(request.headers())
+            .map(|time| tokio::time::Instant::now() + steadfast::internal::keep_a_tenth(time));
         let narrowed = context.within(own_deadline);
         let call =
             HttpCall::new(self.middleware.rules.clone(), request, narrowed.deadline(), Inner(self.inner.clone()));
@@ -73,7 +74,10 @@ where
     type Error = BoxError;
     type Future = Oneshot<MapErr<S, fn(S::Error) -> BoxError>, Request<Replay<B>>>;
 
-    fn send(&mut self, request: Request<Replay<B>>, _: EndpointId) -> Self::Future {
+    fn send(&mut self, mut request: Request<Replay<B>>, _: EndpointId) -> Self::Future {
+        if let Some(host) = request.uri().authority().cloned() {
+            crate::headers::address_token(request.headers_mut(), host.as_str());
+        }
         self.0.clone().map_err(Into::into as fn(_) -> _).oneshot(request)
     }
 

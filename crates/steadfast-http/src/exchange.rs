@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::fmt::Write;
 
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use steadfast::internal::{Ending, Health, Kind, Safety, Turn, keep_a_tenth};
+use steadfast::internal::{Ending, Health, Kind, Safety, Turn};
 use steadfast::{Stop, Verdict};
 use tokio::time::Instant;
 
@@ -21,7 +21,8 @@ pub(crate) struct Exchange<R> {
     retries: bool,
     token: Option<HeaderValue>,
     caller_deadline: Option<Instant>,
-    /// Set only if the caller sent `grpc-timeout`. That bounds a whole stream, and no other time here does.
+    /// Set only if the caller sent `grpc-timeout`. That bounds a whole stream, and no other time here does. It is a
+    /// little later than this hop's own, so that a timeout is seen here as one, and not as the server's cancellation.
     stream_deadline: Option<Instant>,
     tells_time: bool,
 }
@@ -38,7 +39,7 @@ impl<R: Borrow<Rules>> Exchange<R> {
         let token = (safety == Safety::AtMostOnce).then(|| fastrand::u64(..).into());
         let tells_time = is_short(length) || grpc || caller_deadline.is_some();
         let stream_deadline =
-            grpc.then(|| grpc::timeout(headers)).flatten().map(|time| Instant::now() + keep_a_tenth(time));
+            grpc.then(|| grpc::timeout(headers)).flatten().map(|time| Instant::now() + (time - time / 20));
         Self { rules, safety, grpc, retries: true, token, caller_deadline, stream_deadline, tells_time }
     }
 
@@ -77,16 +78,18 @@ impl<R: Borrow<Rules>> Exchange<R> {
 
     pub(crate) fn judge(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
         let mut verdict = self.rules.borrow().judge(status, headers);
-        if verdict.kind == Kind::Transient
-            && let Some(echo) = headers.get(REFUSED)
-        {
-            verdict.did_no_work |= self.token.as_ref() == Some(echo);
+        if verdict.kind == Kind::Transient && headers.contains_key(REFUSED) {
+            verdict.did_no_work |= self.is_echoed(headers);
             // A guard's refusal shows a live replica that is busy. A sidecar's own error shows a service that is down.
             if !headers.contains_key(PROXY_STATUS) {
                 verdict.health = Health::Declined;
             }
         }
         verdict
+    }
+
+    pub(crate) fn is_echoed(&self, headers: &HeaderMap) -> bool {
+        self.token.as_ref().zip(headers.get(REFUSED)).is_some_and(|(token, echo)| token == echo)
     }
 
     /// Writes how the call ended on the answer that its caller gets. `error` is set when that answer is our own.
@@ -105,7 +108,7 @@ impl<R: Borrow<Rules>> Exchange<R> {
 
 /// Whether a body of this length takes no time to speak of. The timeout does not run while a body flows, so for any
 /// other the time left is not known in advance.
-pub fn is_short(length: Option<u64>) -> bool {
+fn is_short(length: Option<u64>) -> bool {
     length.is_some_and(|length| length <= Rules::DEFAULT_REPLAY_LIMIT as u64)
 }
 

@@ -46,6 +46,11 @@ impl Failure {
         }
     }
 
+    /// Whether the request provably reached no service.
+    pub fn never_left(self) -> bool {
+        self.verdict().did_no_work || self == Self::Certificate
+    }
+
     /// What the caller is told. The names are the error types of RFC 9209.
     pub fn problem(self) -> Problem {
         let (status, name, detail) = match self {

@@ -10,7 +10,7 @@ use steadfast::internal::{InFlight, RetryCounts, Time, keep_a_tenth};
 use tokio::time::Instant;
 
 use crate::exchange::mark_dont_retry;
-use crate::headers::{CALL_TOKEN, REFUSED, drop_counts_and_times, retry_count, sender_waits};
+use crate::headers::{REFUSED, drop_counts_and_times, retry_count, sender_waits, take_token};
 use crate::problem::Problem;
 use crate::{Answer, grpc};
 
@@ -130,9 +130,7 @@ impl Guard {
 
     #[doc(hidden)]
     pub fn admit<B, A>(&self, request: &mut Request<B>) -> Result<Admitted, Box<Response<Answer<A>>>> {
-        // A GET with a token follows a redirect from a write, which has done its work.
-        let token = request.headers_mut().remove(CALL_TOKEN).filter(|_| !request.method().is_idempotent());
-        let refusal = Refusal(token.unwrap_or(HeaderValue::from_static("-")));
+        let refusal = Refusal(take_token(request).unwrap_or(HeaderValue::from_static("-")));
         if !self.trust_caller {
             drop_counts_and_times(request.headers_mut());
         }
@@ -161,12 +159,14 @@ impl Guard {
     }
 }
 
+/// Whether an answer is a 5xx, or gRPC's counterpart of one.
+pub fn is_server_error<B>(response: &Response<B>) -> bool {
+    response.status().is_server_error() || grpc::error_code(response.headers()).is_some_and(grpc::is_server_error)
+}
+
 /// Marks a server's own error "don't retry", if a call made for the request gave up.
 pub fn pass_up<B>(gave_up: bool, response: &mut Response<B>) {
-    if gave_up
-        && (response.status().is_server_error()
-            || grpc::error_code(response.headers()).is_some_and(grpc::is_server_error))
-    {
+    if gave_up && is_server_error(response) {
         mark_dont_retry(response.headers_mut());
     }
 }

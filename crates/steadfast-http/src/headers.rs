@@ -6,7 +6,10 @@ use std::time::{Duration, SystemTime};
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use steadfast::{InvalidKey, Key};
+
 use crate::grpc;
+use crate::problem::Problem;
 
 /// The earlier attempts of this request.
 pub const RETRY_COUNT: HeaderName = HeaderName::from_static("retry-count");
@@ -16,6 +19,8 @@ pub const REQUEST_TIMEOUT_MS: HeaderName = HeaderName::from_static("request-time
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 /// Whether the server wants a retry.
 pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+/// Marks a stored answer.
+pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// RFC 9209.
 pub const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 /// A random token on a write that is not safe to repeat.
@@ -63,12 +68,60 @@ pub fn sender_waits(headers: &HeaderMap) -> Option<Duration> {
     [ours, envoy, grpc::timeout(headers)].into_iter().flatten().min().map(|time| time.min(LONGEST))
 }
 
+/// Ties a request's token to the host that it is sent to, so that it is void if a service forwards it to another.
+pub fn address_token(headers: &mut HeaderMap, host: &str) {
+    if let Some(token) = text(headers, &CALL_TOKEN).and_then(|token| format!("{token}@{host}").try_into().ok()) {
+        headers.insert(CALL_TOKEN, token);
+    }
+}
+
+/// Takes a request's token out, and gives it if it was meant for this hop.
+pub(crate) fn take_token<B>(request: &mut http::Request<B>) -> Option<HeaderValue> {
+    let value = request.headers_mut().remove(CALL_TOKEN)?;
+    let here = text(request.headers(), &http::header::HOST).or(request.uri().authority().map(|it| it.as_str()));
+    let (token, host) =
+        value.to_str().ok()?.split_once('@').map_or((value.to_str().ok()?, here), |(token, host)| (token, Some(host)));
+    // A GET with a token follows a redirect from a write, which has done its work.
+    token.try_into().ok().filter(|_| host == here && !request.method().is_idempotent())
+}
+
 /// Drops every counting and timing header, for a caller that is not trusted.
-pub fn drop_counts_and_times(headers: &mut HeaderMap) {
-    let counts = [RETRY_COUNT, STAINLESS_COUNT, grpc::PREVIOUS_ATTEMPTS, ENVOY_COUNT];
-    for name in counts.into_iter().chain([REQUEST_TIMEOUT_MS, ENVOY_TIMEOUT, grpc::TIMEOUT]) {
+pub(crate) fn drop_counts_and_times(headers: &mut HeaderMap) {
+    for name in [RETRY_COUNT, STAINLESS_COUNT, grpc::PREVIOUS_ATTEMPTS, ENVOY_COUNT] {
         headers.remove(name);
     }
+    drop_times(headers);
+}
+
+/// Drops every timing header.
+pub fn drop_times(headers: &mut HeaderMap) {
+    for name in [REQUEST_TIMEOUT_MS, ENVOY_TIMEOUT, grpc::TIMEOUT] {
+        headers.remove(name);
+    }
+}
+
+/// A request's key. Bare, or quoted as a structured field, it is the same key.
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<Key>, Problem> {
+    let mut values = headers.get_all(IDEMPOTENCY_KEY).iter();
+    let Some(value) = values.next() else { return Ok(None) };
+    if values.next().is_some() {
+        return Err(Problem::new(400, "key_doubled", "the request has more than one Idempotency-Key header"));
+    }
+    let text = String::from_utf8_lossy(value.as_bytes());
+    let key = match text.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(quoted) => {
+            quoted.split(r"\\").map(|part| part.replace("\\\"", "\"")).collect::<Vec<_>>().join("\\").parse()
+        }
+        None => text.trim().parse(),
+    };
+    key.map(Some).map_err(|error| {
+        let name = match error {
+            InvalidKey::Empty => "key_empty",
+            InvalidKey::TooLong => "key_too_long",
+            _ => "key_malformed",
+        };
+        Problem::new(400, name, format!("Idempotency-Key is wrong: {error}"))
+    })
 }
 
 /// Whether the server asked for a retry, or for none.

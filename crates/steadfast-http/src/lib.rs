@@ -102,10 +102,10 @@ pub mod internal {
     pub use crate::call::{Concluded, HttpCall, Transport};
     #[cfg(feature = "internal-client")]
     pub use crate::client_error::is_unprocessed;
-    pub use crate::exchange::{explain, is_short, mark_dont_retry};
+    pub use crate::exchange::{explain, mark_dont_retry};
     pub use crate::failure::{Failure, causes};
     pub use crate::grpc::is_grpc;
-    pub use crate::guard::{Admitted, Refusal, Slot, pass_up};
+    pub use crate::guard::{Admitted, Refusal, Slot, is_server_error, pass_up};
     pub use crate::headers::*;
     pub use crate::holding::Holding;
     pub use crate::problem::Problem;

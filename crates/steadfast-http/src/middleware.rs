@@ -13,10 +13,11 @@ const MAX_ORIGINS: usize = 1024;
 /// Safe retries for an HTTP or gRPC client: a tower layer for hyper and tonic, and middleware for reqwest.
 ///
 /// Each origin has its own budget, breaker and in-flight limit, which clones share. The 1,024 origins used last are
-/// remembered.
+/// remembered. A tonic channel does not show its origin, so give each channel a `Middleware` of its own.
 ///
 /// An answer is always passed on, a last 503 too. A call that ends with none fails with a
-/// [`steadfast::Error<BoxError>`](steadfast::Error), or with a gRPC status if it is gRPC.
+/// [`steadfast::Error<BoxError>`](steadfast::Error), or with a gRPC status if it is gRPC. reqwest gives it as
+/// `Error::Middleware`, with its own error as the last. There, the time that an upload takes counts towards `timeout`.
 #[derive(Clone, Debug, Default)]
 pub struct Middleware {
     pub(crate) rules: Arc<Rules>,
@@ -39,8 +40,8 @@ impl Middleware {
         Ok(Self { rules: Arc::new(rules), template: Policy::new(settings)?, ..Self::default() })
     }
 
-    /// Says that the reqwest client was built with `redirect(Policy::none())`, so a write that could not connect is
-    /// retried. Otherwise it is not: reqwest gives the same error for the redirect that follows a finished write.
+    /// Says that the reqwest client was built with `redirect(Policy::none())`, so a write that could not connect, or
+    /// got a status in `refused_on`, is retried. Otherwise it is not: the redirect after a finished write looks the same.
     #[must_use]
     pub fn follows_no_redirects(self) -> Self {
         Self { follows_no_redirects: true, ..self }

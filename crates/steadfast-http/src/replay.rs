@@ -108,6 +108,10 @@ impl<B> Upload<B> {
         Replay { shared: self.0.clone(), attempt, sent: 0, sent_trailers: false }
     }
 
+    pub(crate) fn share(&self) -> Self {
+        Self(self.0.clone())
+    }
+
     /// Stops keeping a copy, because no further attempt will come. One that is still catching up keeps what it needs.
     pub(crate) fn keep_no_more(&self) {
         self.inspect(|shared| shared.limit = 0);

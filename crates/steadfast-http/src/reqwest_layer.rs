@@ -46,7 +46,10 @@ impl<'a> Operation for Call<'a> {
 
     fn start(&mut self, turn: Turn) -> Self::Future {
         let mut request = self.request.as_ref().and_then(Request::try_clone).or_else(|| self.request.take());
-        request.iter_mut().for_each(|request| self.exchange.stamp(request.headers_mut(), turn));
+        if let Some(headers) = request.as_mut().map(Request::headers_mut) {
+            self.exchange.stamp(headers, turn);
+            crate::headers::address_token(headers, self.url.authority());
+        }
         let (next, mut extensions) = (self.next.clone(), self.extensions.clone());
         Box::pin(async move {
             let result = match request {
@@ -58,14 +61,15 @@ impl<'a> Operation for Call<'a> {
     }
 
     fn judge(&mut self, output: Option<&Self::Output>) -> Verdict {
-        let (mut verdict, redirected) = match output.map(|(result, _)| result) {
-            Some(Ok(response)) => {
-                (self.exchange.judge(response.status(), response.headers()), *response.url() != self.url)
-            }
-            Some(Err(error)) => (failure(error).verdict(), !self.middleware.follows_no_redirects),
+        let (mut verdict, echoed) = match output.map(|(result, _)| result) {
+            Some(Ok(response)) => (
+                self.exchange.judge(response.status(), response.headers()),
+                self.exchange.is_echoed(response.headers()),
+            ),
+            Some(Err(error)) => (failure(error).verdict(), false),
             None => return Failure::Timeout.verdict(),
         };
-        verdict.did_no_work &= !redirected;
+        verdict.did_no_work &= echoed || self.middleware.follows_no_redirects;
         verdict
     }
 

@@ -7,7 +7,7 @@ use steadfast::internal::{Health, Safety};
 use steadfast::{InvalidSetting, Verdict};
 
 use crate::grpc;
-use crate::headers::{IDEMPOTENCY_KEY, retry_after, should_retry, text};
+use crate::headers::{idempotency_key, retry_after, should_retry};
 
 /// HTTP's part of a policy: what is retried. How often and how soon is the [`Policy`](steadfast::Policy)'s part.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,7 +85,7 @@ impl Rules {
             || (grpc::is_grpc(headers) && self.grpc_idempotent.iter().any(named))
             || match self.retry_writes {
                 RetryWrites::Never => false,
-                RetryWrites::Keyed => text(headers, &IDEMPOTENCY_KEY).is_some_and(|key| !matches!(key, "" | "\"\"")),
+                RetryWrites::Keyed => matches!(idempotency_key(headers), Ok(Some(_))),
                 RetryWrites::Always => true,
             };
         if repeatable { Safety::Repeatable } else { Safety::AtMostOnce }
@@ -101,7 +101,7 @@ impl Rules {
         };
         let verdict = match should_retry(headers) {
             Some(false) if server_error => return Verdict::DONT_RETRY,
-            Some(false) => return Verdict::PERMANENT,
+            Some(false) => return Verdict::DONT_RETRY.with_health(Health::Good),
             _ if self.refused_on.contains(&status.as_u16()) => Verdict::REFUSED,
             Some(true) => Verdict::TRANSIENT,
             None if listed => Verdict::TRANSIENT,

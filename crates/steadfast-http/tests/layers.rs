@@ -107,8 +107,8 @@ async fn a_post_is_retried_after_the_next_hops_guard_but_not_after_one_further_d
     assert_eq!(explained(&full).await, "steadfast; attempts=2; stop=told_not_to_retry");
 
     let full = serve(Router::new().fallback(async || "never").layer(Guard::new(0)));
-    let passing_up = serve(Router::new().fallback(async move || {
-        let below = post(&full, &[("steadfast-call", "1")], "").await;
+    let passing_up = serve(Router::new().fallback(async move |headers: http::HeaderMap| {
+        let below = post(&full, &[("steadfast-call", headers["steadfast-call"].to_str().unwrap())], "").await;
         (StatusCode::SERVICE_UNAVAILABLE, below.headers, below.body)
     }));
     assert_eq!(explained(&passing_up).await, "steadfast; attempts=1; stop=unsafe_to_repeat");

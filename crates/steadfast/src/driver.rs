@@ -116,7 +116,8 @@ impl<P: Borrow<Policy>, O: Operation> Driver<P, O> {
     /// A call made for the request of `context`. Nothing happens until it is polled.
     #[inline]
     pub fn new(policy: P, context: Option<Context>, operation: O) -> Self {
-        let run = Run { policy, operation, context, call: None, ticket: None, output: None, failure: None };
+        let run =
+            Run { policy, operation, context, began: false, call: None, ticket: None, output: None, failure: None };
         Self { run, attempt: None, timer: None }
     }
 }
@@ -129,6 +130,11 @@ impl<P: Borrow<Policy>, O: Operation> Future for Driver<P, O> {
         let mut this = self.project();
         loop {
             if this.attempt.is_none() {
+                if this.run.began && this.run.call.is_none() {
+                    // It has ended, and must not run its operation again.
+                    return Poll::Pending;
+                }
+                this.run.began = true;
                 if let Some(delay) = this.timer.as_mut().as_pin_mut() {
                     ready!(delay.poll(cx));
                     this.timer.set(None);
@@ -167,6 +173,7 @@ struct Run<P: Borrow<Policy>, O: Operation, T> {
     operation: O,
     /// The task's own is taken at the first poll if none was given.
     context: Option<Context>,
+    began: bool,
     /// Present for as long as the call holds an in-flight slot.
     call: Option<Call>,
     ticket: Option<Ticket>,
@@ -223,7 +230,8 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         let (Some(call), Some(ticket)) = (&mut self.call, &mut self.ticket) else { return Poll::Ready(()) };
         loop {
             if let Some(mut armed) = timer.as_mut().as_pin_mut() {
-                ready!(armed.as_mut().poll(cx));
+                // An attempt that uses up the task's budget on every poll must still time out.
+                ready!(Pin::new(&mut tokio::task::unconstrained(armed.as_mut())).poll(cx));
                 if let Some(input_at) = self.operation.input_at() {
                     call.excuse(ticket, policy.time(input_at));
                 }
@@ -303,7 +311,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         }
         // An answer that is no fault and was never retried here, such as a 429, is the caller's to retry.
         let untouched = attempts == 1 && self.failure.is_some_and(|failure| failure.health == Health::Good);
-        self.finish(Some(stop), stop != Stop::Permanent && !untouched)
+        self.finish(Some(stop), stop == Stop::ToldNotToRetry || (stop != Stop::Permanent && !untouched))
     }
 
     fn finish(&mut self, stop: Option<Stop>, gave_up: bool) -> O::Result {

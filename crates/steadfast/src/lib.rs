@@ -46,6 +46,8 @@
 //!
 //! # Further
 //!
+//! Put one policy around a dependency, not two: a call that retries inside another multiplies its attempts.
+//!
 //! The `tower` feature adds the module `layer`. For HTTP and gRPC, `steadfast-http` has client layers that know which
 //! requests are safe, and a server layer that sets the [`Context`], so that only one layer of a chain retries.
 

@@ -189,3 +189,17 @@ async fn the_tower_layer_retries_as_its_safety_allows() {
         assert_eq!(layer.layer(service).oneshot(()).await.unwrap_err().attempts(), attempts);
     }
 }
+
+#[tokio::test]
+async fn an_attempt_that_is_always_busy_still_times_out_and_an_ended_call_stays_ended() {
+    let policy = Policy::with(|settings| settings.timeout = Duration::from_millis(10)).unwrap();
+    let busy = async |_| -> Outcome {
+        loop {
+            tokio::task::consume_budget().await;
+        }
+    };
+    let mut call = pin!(policy.at_most_once(busy).into_future());
+    assert!(call.as_mut().await.unwrap_err().timed_out());
+    assert!(timeout(Duration::from_millis(50), call).await.is_err());
+    assert_eq!(policy.snapshot().attempts, 1);
+}
