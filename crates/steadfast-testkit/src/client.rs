@@ -22,7 +22,12 @@ pub struct Answered {
 impl Answered {
     /// All the values of a header, joined, or "".
     pub fn header(&self, name: &str) -> String {
-        self.headers.get_all(name).iter().map(|value| value.to_str().unwrap()).collect::<Vec<_>>().join(", ")
+        self.headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub fn text(&self) -> &str {

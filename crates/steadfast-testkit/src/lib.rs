@@ -3,13 +3,17 @@
 
 mod certificates;
 mod client;
+mod database;
 pub mod grpc;
+mod relay;
 mod server;
 
 use std::time::Duration;
 
 pub use certificates::Authority;
 pub use client::{Answered, Client, get, load, post, raw};
+pub use database::{Cluster, Db, Outage, Session};
+pub use relay::Relay;
 pub use server::{Port, Reply, Seen, Server, serve};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

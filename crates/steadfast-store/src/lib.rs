@@ -1,0 +1,42 @@
+//! steadfast's tables on SQLite and PostgreSQL.
+//!
+//! They are all prefixed `steadfast_`, their record of migrations too, and live beside an application's own.
+//!
+//! ```
+//! # #[cfg(not(feature = "sqlite"))] fn main() {}
+//! # #[cfg(feature = "sqlite")]
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! steadfast_store::migrate(&pool).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! The features `sqlite` and `postgres` choose the databases. For TLS, turn on one of sqlx's own TLS features.
+// With a database left out, the code that tells the two apart has nothing to do.
+#![cfg_attr(
+    not(all(feature = "sqlite", feature = "postgres")),
+    allow(unused, irrefutable_let_patterns, unreachable_patterns)
+)]
+
+mod connection;
+mod database;
+mod error;
+mod group_commit;
+mod migrations;
+mod open;
+mod sql;
+mod store;
+
+pub use database::Database;
+pub use error::Error;
+pub use migrations::migrate;
+
+/// For the other steadfast crates. Not a promise: it may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::connection::{Conn, Row};
+    pub use crate::migrations::{FORMAT, migration_script};
+    pub use crate::open::Location;
+    pub use crate::sql::{Dialect, Sql, Value};
+    pub use crate::store::{PATIENCE, Store, Writer, Writing};
+}

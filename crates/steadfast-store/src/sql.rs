@@ -1,0 +1,89 @@
+//! Statements and their arguments, for both databases.
+
+/// Which database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// SQLite.
+    Sqlite,
+    /// PostgreSQL.
+    Postgres,
+}
+
+/// One statement, as each database spells it.
+#[derive(Clone, Copy, Debug)]
+pub struct Sql {
+    /// For SQLite.
+    pub sqlite: &'static str,
+    /// For PostgreSQL.
+    pub postgres: &'static str,
+}
+
+impl Sql {
+    /// Its text for one database.
+    pub fn text(self, dialect: Dialect) -> &'static str {
+        match dialect {
+            Dialect::Sqlite => self.sqlite,
+            Dialect::Postgres => self.postgres,
+        }
+    }
+}
+
+/// Joins pieces of text into a statement. `now` is the database's clock in Unix milliseconds, and a piece written as
+/// `["for SQLite", "for PostgreSQL"]` differs between the two.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! sql {
+    (@sqlite now) => { "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)" };
+    (@postgres now) => { "(date_part('epoch', statement_timestamp()) * 1000)::bigint" };
+    (@sqlite [$sqlite:literal, $postgres:literal]) => { $sqlite };
+    (@postgres [$sqlite:literal, $postgres:literal]) => { $postgres };
+    (@$dialect:ident $text:literal) => { $text };
+    ($($piece:tt)+) => {
+        $crate::internal::Sql {
+            sqlite: concat!($($crate::sql!(@sqlite $piece), " "),+),
+            postgres: concat!($($crate::sql!(@postgres $piece), " "),+),
+        }
+    };
+}
+
+/// The arguments of a statement.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! args {
+    ($($value:expr),* $(,)?) => { vec![$($crate::internal::Value::from($value)),*] };
+}
+
+/// One argument. A null keeps its type, which PostgreSQL needs.
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// `BIGINT`.
+    Int(Option<i64>),
+    /// `TEXT`.
+    Text(Option<String>),
+    /// `BLOB`, or `BYTEA`.
+    Bytes(Option<Vec<u8>>),
+}
+
+macro_rules! convert {
+    ($($type:ty => $variant:ident),*) => {$(
+        impl From<$type> for Value {
+            fn from(value: $type) -> Self {
+                Self::$variant(Some(value.into()))
+            }
+        }
+
+        impl From<Option<$type>> for Value {
+            fn from(value: Option<$type>) -> Self {
+                Self::$variant(value.map(Into::into))
+            }
+        }
+    )*};
+}
+convert!(i64 => Int, u32 => Int, u16 => Int, bool => Int, String => Text, &String => Text, &str => Text, Vec<u8> => Bytes, &[u8] => Bytes);
+
+impl From<std::time::Duration> for Value {
+    /// Milliseconds, cut to a thousand years so that a sum with the clock stays in range.
+    fn from(duration: std::time::Duration) -> Self {
+        Self::Int(Some(duration.as_millis().min(1000 * 366 * 86_400_000) as i64))
+    }
+}

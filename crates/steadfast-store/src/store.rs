@@ -1,0 +1,152 @@
+//! A pool of either database, on which no wait is unbounded.
+
+use std::time::Duration;
+
+use sqlx::{Pool, Transaction};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::connection::{Conn, Row};
+use crate::sql::{Dialect, Sql, Value};
+use crate::{Database, Error};
+
+/// The longest wait for a connection, a lock or one statement.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A pool of connections to the store.
+#[derive(Clone, Debug)]
+pub enum Store {
+    /// SQLite.
+    #[cfg(feature = "sqlite")]
+    Sqlite(sqlx::SqlitePool, std::sync::Arc<crate::group_commit::SoleWriter>),
+    /// PostgreSQL.
+    #[cfg(feature = "postgres")]
+    Postgres(sqlx::PgPool),
+}
+
+/// The right to write to a SQLite file from this process. PostgreSQL needs none.
+pub type Writer = Option<OwnedMutexGuard<()>>;
+
+/// A transaction that may write. It rolls back if it is dropped.
+#[derive(Debug)]
+pub enum Writing {
+    /// On SQLite.
+    #[cfg(feature = "sqlite")]
+    Sqlite(Transaction<'static, sqlx::Sqlite>, Writer),
+    /// On PostgreSQL.
+    #[cfg(feature = "postgres")]
+    Postgres(Transaction<'static, sqlx::Postgres>),
+}
+
+impl Store {
+    /// Gives `work` the store's [`PATIENCE`].
+    pub async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        tokio::time::timeout(PATIENCE, work).await.unwrap_or(Err(Error::Timeout))
+    }
+
+    /// Which database it is.
+    pub fn dialect(&self) -> Dialect {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(..) => Dialect::Sqlite,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => Dialect::Postgres,
+        }
+    }
+
+    /// Runs one statement that only reads.
+    pub async fn read(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
+        Self::in_time(self.run_alone(sql, args)).await
+    }
+
+    /// Runs one statement and commits it. Statements that come together share a flush to disk.
+    pub async fn write(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
+        #[cfg(feature = "sqlite")]
+        if let Self::Sqlite(pool, writer) = self {
+            return Self::in_time(writer.write(pool, sql, args)).await;
+        }
+        Self::in_time(self.run_alone(sql, args)).await
+    }
+
+    pub(crate) async fn run_alone(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref pool, _) => Conn::Sqlite(&mut *pool.acquire().await?).run(sql, args).await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(ref pool) => {
+                let mut lent = Lent(pool.acquire().await?, false);
+                let rows = Conn::Postgres(&mut lent.0).run(sql, args).await;
+                lent.1 = true;
+                rows
+            }
+        }
+    }
+
+    /// Begins a transaction.
+    pub async fn begin(&self) -> Result<Writing, Error> {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref pool, _) => self.begin_on(pool).await.map(|(tx, writer)| Writing::Sqlite(tx, writer)),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(ref pool) => self.begin_on(pool).await.map(|(tx, _)| Writing::Postgres(tx)),
+        }
+    }
+
+    /// Begins a typed transaction on the pool that this store was made from.
+    pub async fn begin_on<DB: Database>(&self, pool: &Pool<DB>) -> Result<(Transaction<'static, DB>, Writer), Error> {
+        Self::in_time(async {
+            let writer = match self {
+                #[cfg(feature = "sqlite")]
+                Self::Sqlite(_, writer) => Some(writer.turn().await),
+                _ => None,
+            };
+            Ok((pool.begin_with(DB::BEGIN).await?, writer))
+        })
+        .await
+    }
+
+    /// Waits for the connections in use, and closes them all.
+    pub async fn close(&self) {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref pool, _) => pool.close().await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(ref pool) => pool.close().await,
+        }
+    }
+}
+
+/// A connection, and whether its statement ended. One that timed out is closed: the pool would otherwise wait without
+/// limit for a server that may be gone, and have one connection fewer.
+#[cfg(feature = "postgres")]
+struct Lent(sqlx::pool::PoolConnection<sqlx::Postgres>, bool);
+
+#[cfg(feature = "postgres")]
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if !self.1 {
+            self.0.close_on_drop();
+        }
+    }
+}
+
+impl Writing {
+    /// Its connection.
+    pub fn conn(&mut self) -> Conn<'_> {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref mut tx, _) => Conn::Sqlite(tx),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(ref mut tx) => Conn::Postgres(tx),
+        }
+    }
+
+    /// Commits it.
+    pub async fn commit(self) -> Result<(), Error> {
+        match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(tx, _writer) => Ok(tx.commit().await?),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(tx) => Ok(tx.commit().await?),
+        }
+    }
+}

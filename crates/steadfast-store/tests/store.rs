@@ -1,0 +1,91 @@
+//! Opening and migrating, on both databases.
+#![cfg(all(feature = "sqlite", feature = "postgres"))]
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+use futures_util::future::join_all;
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use steadfast_store::internal::{FORMAT, Store, migration_script};
+use steadfast_store::{Error, args, sql};
+use steadfast_testkit::{Cluster, Db, on_both};
+
+on_both!(
+    many_migrating_at_once_migrate_once,
+    a_newer_format_is_refused_untouched,
+    the_printed_sql_makes_a_current_store,
+    an_applications_own_migrations_run_beside_ours,
+    one_failed_write_costs_no_other
+);
+
+async fn many_migrating_at_once_migrate_once(db: Db) {
+    // Another spelling of a path has a writer's queue of its own, as another process has.
+    let spelt = |n: usize| {
+        steadfast_store::internal::Location::parse(
+            &db.url.replacen("sqlite:///", &format!("sqlite:///{}", "tmp/../".repeat(n)), 1),
+            ".".as_ref(),
+        )
+    };
+    let opened = join_all((0..6).map(async |n| spelt(n).unwrap().open(true).await.unwrap().1)).await;
+    assert_eq!(opened.iter().filter(|&&found| found == 0).count(), 1, "{opened:?}");
+}
+
+async fn a_newer_format_is_refused_untouched(db: Db) {
+    db.execute("CREATE TABLE steadfast_migrations (version BIGINT); INSERT INTO steadfast_migrations VALUES (999)")
+        .await;
+    let before = db.file().map(|file| std::fs::read(file).unwrap());
+    assert!(matches!(db.location().open(true).await, Err(Error::Newer { found: 999, .. })));
+    assert_eq!(db.file().map(|file| std::fs::read(file).unwrap()), before);
+}
+
+async fn the_printed_sql_makes_a_current_store(db: Db) {
+    db.execute("CREATE TABLE theirs (n INT)").await;
+    assert!(matches!(db.location().open(false).await, Err(Error::Outdated { found: 0, .. })));
+    db.execute(&migration_script(db.location().dialect(), 0)).await;
+    assert_eq!(db.location().open(false).await.unwrap().1, FORMAT);
+}
+
+async fn an_applications_own_migrations_run_beside_ours(db: Db) {
+    let migration = Migration::new(
+        1,
+        "theirs".into(),
+        MigrationType::Simple,
+        sqlx::SqlSafeStr::into_sql_str("CREATE TABLE theirs (n INT)"),
+        false,
+    );
+    let migrator = Migrator::with_migrations(vec![migration]);
+    for _ in 0..2 {
+        match db.store().await {
+            Store::Sqlite(pool, _) => migrator.run(&pool).await.unwrap(),
+            Store::Postgres(pool) => migrator.run(&pool).await.unwrap(),
+        }
+    }
+    assert_eq!(db.number("SELECT count(*) FROM _sqlx_migrations").await, 1);
+}
+
+async fn one_failed_write_costs_no_other(db: Db) {
+    db.execute("CREATE TABLE numbers (n BIGINT PRIMARY KEY)").await;
+    let store = db.store().await;
+    let written =
+        join_all((0..200_i64).map(|n| store.write(sql!("INSERT INTO numbers VALUES ($1)"), args![n / 2]))).await;
+    assert_eq!((written.iter().flatten().count(), db.number("SELECT count(*) FROM numbers").await), (100, 100));
+}
+
+#[tokio::test]
+async fn sqlite_is_in_wal_mode_and_flushes_every_commit() {
+    let db = Db::sqlite();
+    let rows =
+        db.store().await.read(sql!("SELECT * FROM pragma_journal_mode, pragma_synchronous"), args![]).await.unwrap();
+    assert_eq!(
+        (rows[0].get::<String>("journal_mode").unwrap(), rows[0].get::<i64>("synchronous").unwrap()),
+        ("wal".into(), 2)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn postgres_is_reached_over_verified_tls() {
+    let cluster = Cluster::start().await;
+    let with = |query: String| Db::at(format!("{}?{query}", cluster.url.replace("127.0.0.1", "localhost")));
+    let verified = with(format!("sslmode=verify-full&sslrootcert={}", cluster.certificate().display()));
+    assert_eq!(verified.number("SELECT count(*) FROM pg_stat_ssl WHERE ssl AND pid = pg_backend_pid()").await, 1);
+    assert!(with("sslmode=verify-full".into()).location().open(true).await.is_err());
+}
