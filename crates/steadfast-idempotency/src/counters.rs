@@ -1,0 +1,59 @@
+//! What has become of keyed operations, for metrics.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::Refusal;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Outcome {
+    Ran,
+    Replayed,
+    InFlight,
+    Unknown,
+    NotKept,
+    Reused,
+    Invalid,
+    StoreError,
+}
+
+const NAMES: [&str; 8] = ["ran", "replayed", "in_flight", "unknown", "not_kept", "reused", "invalid", "store_error"];
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters([AtomicU64; NAMES.len()]);
+
+/// The keyed operations so far, by outcome.
+#[derive(Clone, Debug)]
+pub struct Snapshot([u64; NAMES.len()]);
+
+impl Snapshot {
+    /// Each outcome's name and count: `ran`, `replayed`, `in_flight`, `unknown`, `not_kept`, `reused`, `invalid` and
+    /// `store_error`.
+    pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        NAMES.into_iter().zip(self.0)
+    }
+}
+
+impl Counters {
+    pub(crate) fn count(&self, outcome: Outcome) {
+        self.0[outcome as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn refused(&self, refusal: Refusal) -> Refusal {
+        self.count(match &refusal {
+            Refusal::InvalidScope => Outcome::Invalid,
+            Refusal::Reused => Outcome::Reused,
+            Refusal::InFlight => Outcome::InFlight,
+            Refusal::OutcomeUnknown => Outcome::Unknown,
+            Refusal::NotReplayable => Outcome::NotKept,
+            Refusal::Store(error) => {
+                tracing::warn!(target: "steadfast", "the idempotency store failed: {error}");
+                Outcome::StoreError
+            }
+        });
+        refusal
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        Snapshot(self.0.each_ref().map(|count| count.load(Relaxed)))
+    }
+}

@@ -1,0 +1,117 @@
+//! Keys in front of a service that knows nothing of them. The claim commits before the request is forwarded, so it is
+//! forwarded at most once. If its answer never comes, nobody can know what it did, and the key stays held.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use steadfast::{Context, InvalidSetting, Policy};
+use steadfast_http::Answer;
+use steadfast_http::internal::{Failure, Refusal as NoWork, is_grpc};
+use steadfast_store::internal::{PATIENCE, Sql, Store, Value};
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use crate::ledger::{Entry, Ledger};
+use crate::records::{CLAIM, COMPLETE, Claim, GIVE_BACK, MARK_UNKNOWN};
+use crate::request::Reading;
+use crate::stored::capture;
+use crate::{Refusal, Scope, Settings, Snapshot};
+
+/// The keys of one inbound route.
+#[derive(Debug)]
+pub struct Front {
+    ledger: Ledger,
+    scope: Scope,
+    /// The service's time to answer.
+    timeout: Duration,
+    /// For recording outcomes through an outage of the store.
+    recording: Policy,
+}
+
+impl Front {
+    /// The settings must be valid.
+    pub fn new(store: Store, scope: Scope, settings: Settings, timeout: Duration) -> Result<Self, InvalidSetting> {
+        let recording = Policy::with(|policy| {
+            (policy.name, policy.deadline) = ("store".into(), Duration::from_secs(3600));
+            (policy.attempts, policy.budget, policy.breaker, policy.max_in_flight) = (u32::MAX, None, None, 8192);
+            policy.backoff.cap = Duration::from_secs(2);
+        })?;
+        let ledger = Ledger::new(store, settings);
+        ledger.start_expiry();
+        Ok(Self { ledger, scope, timeout, recording })
+    }
+
+    /// Its counters.
+    pub fn snapshot(&self) -> Snapshot {
+        self.ledger.counters.snapshot()
+    }
+
+    /// Finds out whether a request is keyed.
+    pub async fn read<B: Body<Data = Bytes> + Unpin, A>(&self, request: Request<B>) -> Reading<B, A> {
+        let target = request.uri().clone();
+        self.ledger.read(request, &target, &self.scope, self.timeout).await
+    }
+
+    /// Forwards a keyed request, or answers for it. It must not be cancelled, so run it on a task of its own.
+    ///
+    /// `patience` bounds only the wait for a duplicate. `tasks` gets the writes that have to outlast an outage.
+    pub async fn run<A, F>(
+        &self,
+        (claim, request): (Claim, Request<Bytes>),
+        (patience, no_work): (Option<Instant>, NoWork),
+        tasks: &TaskTracker,
+        forward: impl FnOnce(Request<Bytes>) -> F,
+    ) -> Response<Answer<A>>
+    where
+        F: Future<Output = (Response<A>, Option<Failure>)>,
+        A: Body<Data = Bytes> + Unpin,
+    {
+        let (grpc, settings) = (is_grpc(request.headers()), &self.ledger.settings);
+        let take = || async {
+            let won = self.ledger.store.write(CLAIM, claim.claiming(self.timeout.saturating_add(PATIENCE))).await;
+            if won.is_err() {
+                // The claim may have committed all the same, and its request will never leave.
+                drop(self.record(tasks, GIVE_BACK, claim.owning()));
+            }
+            Ok((!won?.is_empty()).then_some(()))
+        };
+        let _pass = match self.ledger.enter(&claim, patience, take).await {
+            Ok(Entry::Claimed((), pass)) => pass,
+            Ok(Entry::Done(stored)) => return stored.replay(),
+            Err(refusal) => {
+                let mut response = refusal.response(grpc);
+                if matches!(refusal, Refusal::Store(_)) {
+                    no_work.write(response.headers_mut());
+                }
+                return response;
+            }
+        };
+
+        let until = Instant::now() + self.timeout;
+        let (response, failure) = forward(request).await;
+        let did_no_work =
+            failure.map_or(settings.release_on.contains(&response.status().as_u16()), Failure::never_left);
+        let (sql, args, response) = match (did_no_work, failure) {
+            (true, _) => (GIVE_BACK, claim.owning(), response.map(Answer::passed)),
+            (false, Some(_)) => (MARK_UNKNOWN, claim.owning(), response.map(Answer::passed)),
+            (false, None) => match capture(response, settings.max_body, until).await {
+                Some((stored, response)) => (COMPLETE, claim.completing(settings.ttl, stored), response),
+                None => (MARK_UNKNOWN, claim.owning(), Failure::Lost.problem().response(grpc)),
+            },
+        };
+        // The caller gets its answer even if the store is away, and the write goes on trying.
+        let _ = tokio::time::timeout(PATIENCE, self.record(tasks, sql, args)).await;
+        response
+    }
+
+    fn record(&self, tasks: &TaskTracker, sql: Sql, args: Vec<Value>) -> tokio::task::JoinHandle<()> {
+        let (store, policy) = (self.ledger.store.clone(), self.recording.clone());
+        tasks.spawn(Context::default().scope(async move {
+            if let Err(error) = policy.idempotent(|_| store.write(sql, args.clone())).when(|_| true).await {
+                tracing::error!(target: "steadfast", "cannot record the outcome of a key, which stays unknown: {error}");
+            }
+        }))
+    }
+}

@@ -1,0 +1,124 @@
+//! Keys in the application's own transaction.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::{Pool, Transaction};
+use steadfast::{InvalidSetting, Key};
+use steadfast_store::internal::{Store, Writer};
+use steadfast_store::{Database, Error};
+
+use crate::ledger::{Entry, Ledger};
+use crate::records::{CLAIM, COMPLETE, Claim};
+use crate::stored::Stored;
+use crate::{Refusal, Settings, Snapshot};
+
+/// Runs operations once for each key, for code that is not HTTP. Keep one for the life of the process: it deletes
+/// expired keys in the background.
+#[derive(Debug)]
+pub struct Keys<DB: Database> {
+    pub(crate) pool: Pool<DB>,
+    pub(crate) ledger: Arc<Ledger>,
+}
+
+/// Why [`Keys::once`] has no result.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OnceError<E> {
+    /// The operation failed. Its transaction was rolled back, and the key is free.
+    #[error("{0}")]
+    Failed(E),
+    /// The result could not be turned into JSON, and was rolled back; or a stored one could not be read as this type.
+    #[error("the result does not convert to or from JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    /// It was neither run nor replayed, or could not commit.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// A transaction that rolls back if it is dropped.
+pub(crate) type Open<DB> = (Transaction<'static, DB>, Writer);
+
+impl<DB: Database> Keys<DB> {
+    /// Keys in this database, with the default settings.
+    pub fn new(pool: Pool<DB>) -> Self {
+        Self { ledger: Arc::new(Ledger::new(DB::store(pool.clone()), Settings::default())), pool }
+    }
+
+    /// The same, with the default settings as changed by `change`.
+    pub fn with(self, change: impl FnOnce(&mut Settings)) -> Result<Self, InvalidSetting> {
+        let mut settings = Settings::default();
+        change(&mut settings);
+        settings.validate()?;
+        Ok(Self { ledger: Arc::new(Ledger::new(self.ledger.store.clone(), settings)), ..self })
+    }
+
+    /// Runs `operation` in a transaction and commits its result with the key, or gives the result of an earlier run.
+    ///
+    /// `scope` is whose key it is. `request` is what was asked for: the same key with other bytes is refused.
+    ///
+    /// ```
+    /// # #[cfg(not(feature = "sqlite"))] fn main() {}
+    /// # #[cfg(feature = "sqlite")]
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+    /// # steadfast_idempotency::migrate(&pool).await?;
+    /// # sqlx::query("CREATE TABLE orders (id INTEGER PRIMARY KEY)").execute(&pool).await?;
+    /// let (keys, key) = (steadfast_idempotency::Keys::new(pool), steadfast::Key::random());
+    /// for _ in 0..2 {
+    ///     let insert = sqlx::query_scalar("INSERT INTO orders DEFAULT VALUES RETURNING id");
+    ///     let id: i64 = keys.once("account-7", &key, b"one hat", async |tx| insert.fetch_one(tx).await).await?;
+    ///     assert_eq!(id, 1);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn once<T: Serialize + DeserializeOwned, E>(
+        &self,
+        scope: &str,
+        key: &Key,
+        request: &[u8],
+        operation: impl AsyncFnOnce(&mut DB::Connection) -> Result<T, E>,
+    ) -> Result<T, OnceError<E>> {
+        let claim = Claim::new(scope.into(), key.clone(), &[request])?;
+        let (mut open, _pass) = match self.enter(&claim).await? {
+            Entry::Claimed(open, pass) => (open, pass),
+            Entry::Done(stored) => return Ok(serde_json::from_slice(&stored.body.unwrap_or_default())?),
+        };
+        let result = operation(&mut open.0).await.map_err(OnceError::Failed)?;
+        let stored = Stored { body: Some(serde_json::to_vec(&result)?), ..Stored::default() };
+        self.commit(open, &claim, stored).await.map_err(|error| self.ledger.counters.refused(error.into()))?;
+        Ok(result)
+    }
+
+    /// Its counters, for metrics.
+    pub fn snapshot(&self) -> Snapshot {
+        self.ledger.counters.snapshot()
+    }
+
+    pub(crate) async fn begin(&self) -> Result<Open<DB>, Error> {
+        self.ledger.store.begin_on(&self.pool).await
+    }
+
+    pub(crate) async fn enter(&self, claim: &Claim) -> Result<Entry<Open<DB>>, Refusal> {
+        let take = || async {
+            let mut open = self.begin().await?;
+            // No other transaction ever sees the row without its result, so the time that it is held for is moot.
+            let won = Store::in_time(DB::conn(&mut open.0).run(CLAIM, claim.claiming(Duration::ZERO))).await?;
+            Ok((!won.is_empty()).then_some(open))
+        };
+        self.ledger.enter(claim, None, take).await
+    }
+
+    pub(crate) async fn commit(&self, (mut tx, _writer): Open<DB>, claim: &Claim, result: Stored) -> Result<(), Error> {
+        Store::in_time(DB::conn(&mut tx).run(COMPLETE, claim.completing(self.ledger.settings.ttl, result))).await?;
+        Store::in_time(async { Ok(tx.commit().await?) }).await
+    }
+}
+
+impl<DB: Database> Clone for Keys<DB> {
+    fn clone(&self) -> Self {
+        Self { pool: self.pool.clone(), ledger: self.ledger.clone() }
+    }
+}

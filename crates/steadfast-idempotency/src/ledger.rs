@@ -1,0 +1,121 @@
+//! What both modes share: claim the key, or wait for whoever has it and take their result.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use steadfast_store::Error;
+use steadfast_store::internal::Store;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::counters::{Counters, Outcome};
+use crate::gate::{Gates, Pass};
+use crate::records::{self, Claim, Found};
+use crate::stored::Stored;
+use crate::{Refusal, Settings};
+
+/// How often a duplicate looks for the result of another process.
+const POLL: Duration = Duration::from_millis(25);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+/// Small, so that no other writer waits long behind it.
+const EXPIRY_BATCH: u32 = 500;
+
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    pub(crate) store: Store,
+    pub(crate) settings: Settings,
+    pub(crate) counters: Counters,
+    gates: Gates,
+    expiry: OnceLock<AbortOnDropHandle<()>>,
+}
+
+pub(crate) enum Entry<T> {
+    /// The key is ours. Duplicates in this process wait until the pass is dropped.
+    Claimed(T, Pass),
+    Done(Stored),
+}
+
+impl Ledger {
+    pub(crate) fn new(store: Store, settings: Settings) -> Self {
+        Self { store, settings, counters: Counters::default(), gates: Gates::default(), expiry: OnceLock::new() }
+    }
+
+    /// Starts deleting expired keys, for as long as this ledger lives. It needs a runtime, which `new` may not have.
+    pub(crate) fn start_expiry(&self) {
+        let interval = self.settings.ttl.clamp(Duration::from_secs(1), EXPIRY_INTERVAL);
+        self.expiry.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(keep_expiring(self.store.clone(), interval))));
+    }
+
+    /// `take` tries the claim statement once, and gives whatever holds the claim if it won.
+    pub(crate) async fn enter<T, F>(
+        &self,
+        claim: &Claim,
+        patience: Option<Instant>,
+        take: impl Fn() -> F,
+    ) -> Result<Entry<T>, Refusal>
+    where
+        F: Future<Output = Result<Option<T>, Error>>,
+    {
+        self.start_expiry();
+        let until = Instant::now() + self.settings.wait;
+        let entry = self.contend(claim, patience.map_or(until, |patience| patience.min(until)), take).await;
+        let entry = entry.map_err(|refusal| self.counters.refused(refusal))?;
+        self.counters.count(if matches!(entry, Entry::Claimed(..)) { Outcome::Ran } else { Outcome::Replayed });
+        Ok(entry)
+    }
+
+    async fn contend<T, F>(&self, claim: &Claim, until: Instant, take: impl Fn() -> F) -> Result<Entry<T>, Refusal>
+    where
+        F: Future<Output = Result<Option<T>, Error>>,
+    {
+        let pass = loop {
+            let mut holder = match self.gates.enter(claim.id()) {
+                Ok(pass) => break pass,
+                Err(holder) => holder,
+            };
+            let timed_out = timeout_at(until, holder.changed()).await.is_err();
+            match claim.find(&self.store).await? {
+                Found::Done(stored) => return replayable(stored),
+                _ if timed_out || Instant::now() >= until => return Err(Refusal::InFlight),
+                _ => {}
+            }
+        };
+        let mut found = Found::Nothing;
+        loop {
+            if matches!(found, Found::Nothing)
+                && let Some(holder) = take().await?
+            {
+                return Ok(Entry::Claimed(holder, pass));
+            }
+            found = match claim.find(&self.store).await? {
+                Found::Done(stored) => return replayable(stored),
+                pending => pending,
+            };
+            if Instant::now() + POLL > until {
+                sleep_until(until).await;
+                return Err(Refusal::InFlight);
+            }
+            sleep(POLL).await;
+        }
+    }
+}
+
+fn replayable<T>(stored: Stored) -> Result<Entry<T>, Refusal> {
+    if stored.body.is_some() { Ok(Entry::Done(stored)) } else { Err(Refusal::NotReplayable) }
+}
+
+async fn keep_expiring(store: Store, interval: Duration) {
+    loop {
+        let started = Instant::now();
+        let pause = match records::expire(&store, EXPIRY_BATCH).await {
+            // With a backlog, other writers still get half of the time.
+            Ok(deleted) if deleted >= EXPIRY_BATCH as usize => started.elapsed(),
+            Ok(_) => interval,
+            Err(error) => {
+                tracing::warn!(target: "steadfast", "cannot delete expired keys: {error}");
+                interval
+            }
+        };
+        sleep(pause).await;
+    }
+}

@@ -1,0 +1,127 @@
+//! The table of keys, and every statement on it.
+
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use steadfast::Key;
+use steadfast_store::internal::{Sql, Store, Value};
+use steadfast_store::{Error, args, sql};
+
+use crate::Refusal;
+use crate::stored::Stored;
+
+const MAX_SCOPE: usize = 255;
+
+/// Takes a key that is free or has expired, in one atomic step. On PostgreSQL an insert would wait, with its connection,
+/// for another transaction that has inserted the same key. The advisory lock turns that wait into "not claimed".
+pub const CLAIM: Sql = sql!(
+    "INSERT INTO steadfast_keys (key, scope, fingerprint, owner, created_at, held_until)
+     SELECT $1, $2, $3, $4," now "," now "+ $5
+     WHERE" ["true", "pg_try_advisory_xact_lock(hashtextextended($1 || chr(10) || $2, 'steadfast_keys'::regclass::oid::bigint))"]
+    "ON CONFLICT (key, scope) DO UPDATE
+     SET fingerprint = excluded.fingerprint, owner = excluded.owner, created_at = excluded.created_at,
+         held_until = excluded.held_until, expires_at = NULL, status = NULL, headers = NULL, body = NULL, trailers = NULL
+     WHERE steadfast_keys.expires_at <= excluded.created_at
+     RETURNING 1"
+);
+
+/// Stores the result, even one that comes late, unless the key has been released meanwhile.
+pub const COMPLETE: Sql = sql!(
+    "UPDATE steadfast_keys
+     SET held_until = NULL, expires_at =" now "+ $4, status = $5, headers = $6, body = $7, trailers = $8
+     WHERE key = $1 AND scope = $2 AND owner = $3"
+);
+
+pub(crate) const GIVE_BACK: Sql = sql!("DELETE FROM steadfast_keys WHERE key = $1 AND scope = $2 AND owner = $3");
+
+pub(crate) const MARK_UNKNOWN: Sql =
+    sql!("UPDATE steadfast_keys SET held_until = 0 WHERE key = $1 AND scope = $2 AND owner = $3");
+
+const FIND: Sql = sql!(
+    "SELECT fingerprint, held_until -" now "AS held_for, status, headers, body, trailers FROM steadfast_keys
+     WHERE key = $1 AND scope = $2 AND (expires_at IS NULL OR expires_at >" now ")"
+);
+
+const EXPIRE: Sql = sql!(
+    "DELETE FROM steadfast_keys WHERE" ["rowid IN (SELECT rowid", "ctid = ANY (ARRAY (SELECT ctid"]
+    "FROM steadfast_keys WHERE expires_at <=" now "ORDER BY expires_at LIMIT $1" [")", "FOR UPDATE SKIP LOCKED))"]
+    "RETURNING 1"
+);
+
+/// One try at one operation.
+#[derive(Debug)]
+pub struct Claim {
+    key: Key,
+    scope: String,
+    fingerprint: [u8; 32],
+    owner: i64,
+}
+
+/// What is stored for a key.
+pub(crate) enum Found {
+    /// Nothing, or nothing yet.
+    Nothing,
+    Running,
+    Done(Stored),
+}
+
+fn digest(parts: &[&[u8]]) -> [u8; 32] {
+    let hash = parts
+        .iter()
+        .fold(Sha256::new(), |hash, part| hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part));
+    hash.finalize().into()
+}
+
+impl Claim {
+    /// `request` is all that makes the operation what it is. Its digest is stored, so the recipe can never change.
+    pub(crate) fn new(scope: String, key: Key, request: &[&[u8]]) -> Result<Self, Refusal> {
+        if !(1..=MAX_SCOPE).contains(&scope.len()) || scope.contains(char::is_control) {
+            return Err(Refusal::InvalidScope);
+        }
+        Ok(Self { key, scope, fingerprint: digest(request), owner: fastrand::i64(..) })
+    }
+
+    /// The same for all of its duplicates.
+    pub(crate) fn id(&self) -> [u8; 32] {
+        digest(&[self.key.as_str().as_bytes(), self.scope.as_bytes(), &self.fingerprint])
+    }
+
+    pub(crate) fn claiming(&self, hold: Duration) -> Vec<Value> {
+        args![self.key.as_str(), &self.scope, &self.fingerprint[..], self.owner, hold]
+    }
+
+    pub(crate) fn owning(&self) -> Vec<Value> {
+        args![self.key.as_str(), &self.scope, self.owner]
+    }
+
+    pub(crate) fn completing(&self, ttl: Duration, result: Stored) -> Vec<Value> {
+        [self.owning(), args![ttl, result.status, result.headers, result.body, result.trailers]]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    pub(crate) async fn find(&self, store: &Store) -> Result<Found, Refusal> {
+        let Some(row) = store.read(FIND, args![self.key.as_str(), &self.scope]).await?.pop() else {
+            return Ok(Found::Nothing);
+        };
+        if row.get::<Vec<u8>>("fingerprint")? != self.fingerprint {
+            return Err(Refusal::Reused);
+        }
+        match row.get::<Option<i64>>("held_for")? {
+            Some(1..) => Ok(Found::Running),
+            Some(_) => Err(Refusal::OutcomeUnknown),
+            None => Ok(Found::Done(Stored {
+                status: row.get("status")?,
+                headers: row.get("headers")?,
+                body: row.get("body")?,
+                trailers: row.get("trailers")?,
+            })),
+        }
+    }
+}
+
+/// Deletes at most `limit` expired keys, and says how many.
+pub(crate) async fn expire(store: &Store, limit: u32) -> Result<usize, Error> {
+    Ok(store.write(EXPIRE, args![limit]).await?.len())
+}

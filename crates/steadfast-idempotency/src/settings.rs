@@ -1,0 +1,93 @@
+//! What idempotency can be told.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderName;
+use http::request::Parts;
+use steadfast::InvalidSetting;
+
+const MAX_BODY: usize = 256 << 20;
+
+/// How keys are kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Whether a POST or PATCH with no key gets a 400. Default: `false`, and it runs with no protection.
+    pub required: bool,
+    /// How long a result is replayed. Default: 7 days.
+    pub ttl: Duration,
+    /// How long a duplicate waits for the first to finish. Default: 5 s.
+    pub wait: Duration,
+    /// The statuses that mean "did no work", and leave the key free. Default: 401, 403, 408 and 429.
+    pub release_on: Vec<u16>,
+    /// The most bytes in a keyed request's body, and in an answer that can be replayed. Default: 1 MiB.
+    pub max_body: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (ttl, wait) = (Duration::from_secs(7 * 24 * 3600), Duration::from_secs(5));
+        Self { required: false, ttl, wait, release_on: vec![401, 403, 408, 429], max_body: 1 << 20 }
+    }
+}
+
+impl Settings {
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        let (setting, problem) = if self.ttl < Duration::from_millis(1) {
+            ("ttl", "is 0, so nothing would be replayed; use a time longer than callers retry for")
+        } else if self.wait > Duration::from_secs(3600) {
+            ("wait", "is over an hour; use a shorter time")
+        } else if self.release_on.iter().any(|status| !(400..600).contains(status)) {
+            ("release_on", "has a status that is no error; use statuses from 400 to 599")
+        } else if !(1..=MAX_BODY).contains(&self.max_body) {
+            ("max_body", "is out of range; use a size from 1 byte to 256MiB")
+        } else {
+            return Ok(());
+        };
+        Err(InvalidSetting::new(setting, problem))
+    }
+}
+
+/// Whose key it is. Keys are unique within a scope, so that nobody can replay someone else's answer.
+///
+/// It must be the caller's stable identity, such as an account id that your authentication has checked. A bearer token
+/// will not do: it can change between a request and its retry. It is stored as it is, and has at most 255 bytes.
+#[derive(Clone)]
+pub struct Scope {
+    pub(crate) find: Arc<Find>,
+    /// What a caller whose request has none is told to send.
+    pub(crate) wanted: String,
+}
+
+type Find = dyn Fn(&Parts) -> Option<String> + Send + Sync;
+
+impl Scope {
+    /// The value of this header.
+    pub fn header(name: HeaderName) -> Self {
+        let wanted = format!("exactly one {name} header");
+        let find = move |head: &Parts| match head.headers.get_all(&name).iter().collect::<Vec<_>>()[..] {
+            [value] => std::str::from_utf8(value.as_bytes()).ok().map(|text| text.trim().into()),
+            _ => None,
+        };
+        Self { wanted, ..Self::from_fn(find) }
+    }
+
+    /// One scope for every caller. Use it only if they may all see each other's answers.
+    pub fn global() -> Self {
+        Self::from_fn(|_| Some("global".into()))
+    }
+
+    /// What `find` gives, for instance from an extension that an authentication layer has set. `None` is a 400.
+    pub fn from_fn(find: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self { find: Arc::new(find), wanted: "the caller's identity".into() }
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scope").field(&self.wanted).finish()
+    }
+}

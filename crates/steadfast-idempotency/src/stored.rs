@@ -1,0 +1,122 @@
+//! An answer on its way into the store, and out again.
+
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, DATE};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http_body::Body;
+use http_body_util::BodyExt;
+use steadfast_http::Answer;
+use steadfast_http::internal::{REPLAYED, pass_up};
+use tokio::time::{Instant, timeout_at};
+
+/// A result as the table has it.
+#[derive(Debug, Default)]
+pub(crate) struct Stored {
+    pub(crate) status: Option<i64>,
+    pub(crate) headers: Option<Vec<u8>>,
+    /// `None` if it could not be kept.
+    pub(crate) body: Option<Vec<u8>>,
+    pub(crate) trailers: Option<Vec<u8>>,
+}
+
+pub(crate) struct Buffered {
+    pub(crate) bytes: Bytes,
+    trailers: Option<HeaderMap>,
+    pub(crate) end: End,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum End {
+    Whole,
+    TooLarge,
+    TooSlow,
+    Broken,
+}
+
+/// Reads a body until it ends or passes a limit. What was not read is still in it.
+pub(crate) async fn buffer<B: Body<Data = Bytes> + Unpin>(body: &mut B, limit: usize, until: Instant) -> Buffered {
+    let (mut bytes, mut trailers) = (Vec::new(), None);
+    let end = loop {
+        if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
+            break End::TooLarge;
+        }
+        match timeout_at(until, body.frame()).await {
+            Ok(Some(Ok(frame))) => match frame.into_data() {
+                Ok(chunk) => bytes.extend_from_slice(&chunk),
+                Err(frame) => trailers = frame.into_trailers().ok(),
+            },
+            Ok(Some(Err(_))) => break End::Broken,
+            Ok(None) => break End::Whole,
+            Err(_) => break End::TooSlow,
+        }
+    };
+    Buffered { bytes: bytes.into(), trailers, end }
+}
+
+/// Splits an answer into what to store and what to deliver, unless it breaks off. One that is too large or too slow to
+/// keep is still delivered whole.
+pub(crate) async fn capture<B>(
+    response: Response<B>,
+    limit: usize,
+    until: Instant,
+) -> Option<(Stored, Response<Answer<B>>)>
+where
+    B: Body<Data = Bytes> + Unpin,
+{
+    let (mut head, mut body) = response.into_parts();
+    // A server would otherwise date each replay anew.
+    if !head.headers.contains_key(DATE) {
+        head.headers.extend(httpdate::fmt_http_date(SystemTime::now()).try_into().ok().map(|now| (DATE, now)));
+    }
+    let events = head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+    let Buffered { bytes, trailers, end } = match events {
+        true => Buffered { bytes: Bytes::new(), trailers: None, end: End::TooSlow },
+        false => buffer(&mut body, limit, until).await,
+    };
+    let mut stored = Stored { status: Some(head.status.as_u16().into()), ..Stored::default() };
+    let body = match end {
+        End::Broken => return None,
+        End::TooLarge | End::TooSlow => Answer::resumed(bytes, body),
+        End::Whole => {
+            (stored.headers, stored.body) = (Some(encode(&head.headers)), Some(bytes.to_vec()));
+            stored.trailers = trailers.as_ref().map(encode);
+            Answer::own(bytes).with_trailers(trailers)
+        }
+    };
+    Some((stored, Response::from_parts(head, body)))
+}
+
+impl Stored {
+    pub(crate) fn replay<B>(self) -> Response<Answer<B>> {
+        let body =
+            Answer::own(self.body.unwrap_or_default().into()).with_trailers(self.trailers.as_deref().map(decode));
+        let mut response = Response::new(body);
+        let status = self.status.and_then(|status| StatusCode::from_u16(status.try_into().ok()?).ok());
+        *response.status_mut() = status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        *response.headers_mut() = decode(&self.headers.unwrap_or_default());
+        response.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
+        // A stored 5xx can never change.
+        pass_up(true, &mut response);
+        response
+    }
+}
+
+/// One `name:value` line for each. Neither can hold a line feed, and a name cannot hold a colon.
+fn encode(headers: &HeaderMap) -> Vec<u8> {
+    headers
+        .iter()
+        .flat_map(|(name, value)| [name.as_ref(), b":".as_slice(), value.as_bytes(), b"\n"])
+        .flatten()
+        .copied()
+        .collect()
+}
+
+fn decode(lines: &[u8]) -> HeaderMap {
+    let field = |line: &[u8]| {
+        let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
+        Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(&value[1..]).ok()?))
+    };
+    lines.split(|&byte| byte == b'\n').filter_map(field).collect()
+}

@@ -1,0 +1,61 @@
+//! Lends the layer's transaction to a handler.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::response::{IntoResponse, Response};
+use http::request::Parts;
+use steadfast_http::internal::{Problem, is_grpc};
+use steadfast_store::Database;
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+
+use crate::Keys;
+use crate::keys::Open;
+
+/// The request's transaction. Use it as `&mut *tx`.
+///
+/// The [`Idempotency`](crate::Idempotency) layer commits it, together with the key and the answer if the request has a
+/// key. It rolls back on a 5xx, a status in `release_on`, a panic or a disconnect. Any other 4xx commits.
+pub struct Tx<DB: Database>(OwnedMappedMutexGuard<Option<Open<DB>>, Open<DB>>);
+
+/// In a request's extensions. It is empty until a request with no key asks for a transaction.
+pub(crate) struct Lender<DB: Database> {
+    pub(crate) keys: Keys<DB>,
+    pub(crate) open: Arc<Mutex<Option<Open<DB>>>>,
+}
+
+impl<DB: Database, S: Sync> FromRequestParts<S> for Tx<DB> {
+    type Rejection = Response;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Response> {
+        let grpc = is_grpc(&head.headers);
+        let misused =
+            |detail| Problem::new(500, "no_transaction", detail).response::<axum::body::Body>(grpc).into_response();
+        let lender = head.extensions.get::<Arc<Lender<DB>>>();
+        let Lender { keys, open } =
+            &**lender.ok_or_else(|| misused("Tx needs an Idempotency layer for the same database"))?;
+        let mut open = open.clone().try_lock_owned().map_err(|_| misused("this request's Tx is in use already"))?;
+        let begun = match open.take() {
+            Some(begun) => begun,
+            None => keys.begin().await.map_err(|error| {
+                keys.ledger.counters.refused(error.into()).response::<axum::body::Body>(grpc).into_response()
+            })?,
+        };
+        Ok(Self(OwnedMutexGuard::map(open, |open| open.insert(begun))))
+    }
+}
+
+impl<DB: Database> Deref for Tx<DB> {
+    type Target = DB::Connection;
+
+    fn deref(&self) -> &DB::Connection {
+        &self.0.0
+    }
+}
+
+impl<DB: Database> DerefMut for Tx<DB> {
+    fn deref_mut(&mut self) -> &mut DB::Connection {
+        &mut self.0.0
+    }
+}
