@@ -1,13 +1,15 @@
 //! The benchmarks. Each runs steadfast and a peer in turn, and prints medians and their ratio.
 
 mod call;
+mod keys;
+mod load;
 mod report;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 type Benchmark = (&'static str, fn() -> Outcome);
 
-const BENCHMARKS: &[Benchmark] = &[("call", call::run)];
+const BENCHMARKS: &[Benchmark] = &[("call", call::run), ("keys", keys::run)];
 
 fn main() -> Outcome {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

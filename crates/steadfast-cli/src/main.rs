@@ -6,10 +6,13 @@ mod config;
 mod demo;
 mod exit;
 mod init;
+mod keys;
 mod log;
+mod migrate;
 mod output;
 mod proxy;
 mod run;
+mod store_flags;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -48,6 +51,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Create or upgrade the store's tables, or print the SQL
+    #[command(after_help = "Example:\n  steadfast migrate --print > steadfast.sql")]
+    Migrate(migrate::Flags),
+    /// Look at idempotency keys, and release those whose outcome is unknown
+    #[command(after_help = "Example:\n  steadfast keys list --state unknown")]
+    Keys(keys::Flags),
     /// Measure real services with faults on loopback, with and without steadfast
     #[command(after_help = "Example:\n  steadfast demo")]
     Demo(demo::Flags),
@@ -79,8 +88,10 @@ fn dispatch(command: Command) -> Result<(), Exit> {
     match command {
         Command::Proxy(flags) => run::serve(flags.into_config()?),
         Command::Init(file) => init::write(&file.path()),
-        Command::Run(file) => run::serve(Config::load(&file.path())?),
-        Command::Check { file, json } => check::report(&Config::load(&file.path())?, json),
+        Command::Run(file) => run::serve(Config::load_to_run(&file.path())?),
+        Command::Check { file, json } => check::report(&Config::load_to_run(&file.path())?, json),
+        Command::Migrate(flags) => run::block_on(migrate::run(flags)),
+        Command::Keys(flags) => run::block_on(keys::run(flags)),
         Command::Demo(flags) => run::block_on(demo::run(flags)),
     }
 }

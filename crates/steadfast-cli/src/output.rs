@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::exit::Exit;
 
 /// Prints a line. A reader that has gone, as `head` does, is no error.
@@ -20,7 +22,10 @@ pub(crate) fn say_json(value: &impl serde::Serialize) -> Result<(), Exit> {
 
 pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table
+        .load_preset(comfy_table::presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows.into_iter().map(|row| row.iter().map(|cell| inert(cell)).collect::<Vec<_>>()));
     table.trim_fmt()
 }
 
@@ -29,4 +34,47 @@ pub(crate) fn spell(duration: Duration) -> String {
     use jiff::fmt::friendly::{FractionalUnit, SpanPrinter};
     let unit = if duration < Duration::from_secs(1) { FractionalUnit::Millisecond } else { FractionalUnit::Second };
     SpanPrinter::new().fractional(Some(unit)).unsigned_duration_to_string(&duration)
+}
+
+/// Users' text, with nothing in it that a terminal would act on.
+fn inert(text: &str) -> String {
+    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() }).collect()
+}
+
+/// Rewrites each `…_at` field, at any depth, from Unix milliseconds to RFC 3339.
+pub(crate) fn dated(value: &impl serde::Serialize) -> Value {
+    fn rewrite(name: &str, value: &mut Value) {
+        match value {
+            Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| rewrite(name, field)),
+            Value::Array(items) => items.iter_mut().for_each(|item| rewrite("", item)),
+            Value::Number(millis) if name.ends_with("_at") => {
+                *value = millis
+                    .as_i64()
+                    .and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok())
+                    .map(|at| at.to_string())
+                    .into();
+            }
+            _ => {}
+        }
+    }
+    let mut value = serde_json::to_value(value).unwrap_or_default();
+    rewrite("", &mut value);
+    value
+}
+
+/// These fields of each record, as a table.
+pub(crate) fn records(columns: &[&str], records: &Value) -> String {
+    let cell = |value: &Value| match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    table(
+        columns,
+        records
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|record| columns.iter().map(|&name| cell(&record[name])).collect()),
+    )
 }

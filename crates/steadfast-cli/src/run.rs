@@ -47,12 +47,17 @@ pub(crate) fn serve(config: Config) -> Result<(), Exit> {
 /// All that a config has started.
 pub(crate) struct Running {
     pub(crate) server: Server,
+    pub(crate) store: Option<steadfast_store::internal::Store>,
     pub(crate) draining: AtomicBool,
 }
 
 impl Running {
     /// Nothing is served until every port is bound.
     pub(crate) async fn start(config: &Config) -> Result<Arc<Self>, Exit> {
+        let store = match config.needed_store() {
+            Some(store) => Some(store.open().await?),
+            None => None,
+        };
         let (links, mut bound, mut summaries) = (Arc::<Links>::default(), Vec::new(), Vec::new());
         for Placed { value, place } in &config.outbound {
             let route = Route::outbound(value.clone(), links.clone())?;
@@ -60,7 +65,7 @@ impl Running {
             summaries.push(("outbound", origins(&value.upstream), what_is_retried(value)));
         }
         for Placed { value, place } in &config.inbound {
-            let route = Route::inbound(value.clone(), links.clone()).map_err(Exit::failure)?;
+            let route = Route::inbound(value.clone(), links.clone(), store.as_ref()).map_err(Exit::failure)?;
             bound.push(Bound::new(route).map_err(|error| cannot_listen(place, value.listen, &error))?);
             summaries.push(("inbound", origins(&value.upstream), check::inbound::what_is_done(value)));
         }
@@ -75,7 +80,8 @@ impl Running {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             threads => threads.into(),
         };
-        let running = Arc::new(Self { server: Server::start(bound, threads).await?, draining: AtomicBool::new(false) });
+        let running =
+            Arc::new(Self { server: Server::start(bound, threads).await?, store, draining: AtomicBool::new(false) });
 
         check::warnings(config).iter().for_each(|warning| tracing::warn!(target: ONCE, "{warning}"));
         for (route, (way, upstream, summary)) in running.server.routes().iter().zip(summaries) {

@@ -58,6 +58,7 @@ impl Forwarder {
         *request.uri_mut() = origin.target(std::mem::take(request.uri_mut())).ok_or_else(unsendable)?;
         if !self.keeps_host || !request.headers().contains_key(HOST) {
             request.headers_mut().insert(HOST, origin.host_header.clone());
+            steadfast_http::internal::address_token(request.headers_mut(), origin.authority.as_str());
         }
         let protocol = match self.upstream.settings.protocol {
             _ if request.headers().contains_key(UPGRADE) => Protocol::Http1,

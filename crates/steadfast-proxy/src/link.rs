@@ -95,6 +95,10 @@ impl Link {
         self.held.iter().any(|(_, context)| context.gave_up())
     }
 
+    pub(crate) fn extend(&self, deadline: Instant) {
+        self.held.iter().for_each(|(_, context)| context.extend(Some(deadline)));
+    }
+
     /// Ends the link of a request that the service has answered. Work that it does later is its own.
     pub(crate) fn answered(mut self) {
         self.release(false);

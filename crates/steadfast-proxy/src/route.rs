@@ -32,7 +32,7 @@ pub struct Route {
 }
 
 enum Role {
-    Inbound(Inbound),
+    Inbound(Arc<Inbound>),
     Outbound(Outbound),
 }
 
@@ -45,8 +45,12 @@ impl Route {
     }
 
     /// An inbound route, whose requests are linked to the calls on the outbound routes with the same `links`.
-    pub fn inbound(settings: InboundSettings, links: Arc<Links>) -> Result<Self, BoxError> {
-        let (policy, role) = (settings.policy()?, Role::Inbound(Inbound::new(&settings, links)));
+    pub fn inbound(
+        settings: InboundSettings,
+        links: Arc<Links>,
+        store: Option<&steadfast_store::internal::Store>,
+    ) -> Result<Self, BoxError> {
+        let (policy, role) = (settings.policy()?, Role::Inbound(Inbound::new(&settings, links, store)?.into()));
         let watch = |files| TlsWatch::new(files, |files| files.server().map(|config| Arc::new(config).into()));
         let (upstream, tls) =
             (Arc::new(Upstream::new(settings.upstream, policy)?), settings.tls.map(watch).transpose()?);
@@ -59,6 +63,12 @@ impl Route {
             Role::Inbound(inbound) => Some(&inbound.guard),
             Role::Outbound(_) => None,
         }
+    }
+
+    /// What has become of its keyed requests, if it deduplicates.
+    pub fn keys(&self) -> Option<steadfast_idempotency::Snapshot> {
+        let Role::Inbound(inbound) = &self.role else { return None };
+        inbound.keys.as_ref().map(|keys| keys.snapshot())
     }
 
     /// Its name.
@@ -101,7 +111,7 @@ impl Route {
         }
         let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
         let (mut response, slot) = match &self.role {
-            Role::Inbound(inbound) => inbound.call(forwarder, request.map(Answer::passed)).boxed().await,
+            Role::Inbound(inbound) => inbound.call(&caller.tasks, forwarder, request.map(Answer::passed)).boxed().await,
             Role::Outbound(outbound) => (outbound.call(forwarder, request.map(Answer::passed)).await, None),
         };
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {

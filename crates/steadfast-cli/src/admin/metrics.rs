@@ -18,11 +18,19 @@ use crate::run::Running;
 type Labels = Vec<(&'static str, String)>;
 
 pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
-    let status = Status::of(&running);
+    let status = Status::of(&running).await;
     let mut page =
         Page { registry: Registry::with_prefix("steadfast"), counters: HashMap::new(), gauges: HashMap::new() };
     status.outbound.iter().for_each(|route| page.outbound(route));
     status.inbound.iter().for_each(|route| page.inbound(route));
+    if let Some(up) = status.store_up {
+        page.gauge("store_up", "1 if the store answered", &[], up.into());
+    }
+    for (state, count) in
+        status.held_keys.iter().flat_map(|held| [("running", held.running), ("unknown", held.unknown)])
+    {
+        page.gauge("keys_held", "Keys in the store that have no result", &[("state", state)], count as f64);
+    }
     let mut text = String::new();
     match prometheus_client::encoding::prometheus_text::encode(&mut text, &page.registry) {
         Ok(()) => ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
@@ -72,6 +80,9 @@ impl Page {
         self.count("inbound_faults", "Requests that ended in a fault of the service", &[name], route.faults);
         for (reason, &count) in &route.rejected {
             self.count("inbound_rejected", "Requests that the guard turned away", &[name, ("reason", reason)], count);
+        }
+        for (outcome, &count) in route.keys.iter().flatten() {
+            self.count("keyed_requests", "Requests that had or needed a key", &[name, ("outcome", outcome)], count);
         }
         self.gauge("inbound_in_flight", "Requests under way", &[name], route.in_flight.into());
         for (bucket, count) in ["0", "1", "2", "3+"].into_iter().zip(route.retry_counts) {

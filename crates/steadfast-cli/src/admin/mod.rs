@@ -27,7 +27,7 @@ pub(crate) fn serve(
     let app = Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics::scrape))
-        .route("/v1/status", get(async |State(running): State<Arc<Running>>| Json(Status::of(&running))))
+        .route("/v1/status", get(async |State(running): State<Arc<Running>>| Json(Status::of(&running).await)))
         .fallback(async || refuse(404, "not_found", "no such route; try /healthz, /metrics or /v1/status"))
         .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings)), access::guard))
         .with_state(running);

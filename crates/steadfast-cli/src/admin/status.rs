@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use serde::Serialize;
+use steadfast_idempotency::internal::{Held, held};
 use steadfast_proxy::Route;
 
 use crate::run::Running;
@@ -13,6 +14,9 @@ pub(super) struct Status {
     version: &'static str,
     pub(super) outbound: Vec<Outbound>,
     pub(super) inbound: Vec<Inbound>,
+    /// Whether the store answered, if there is one. If not, its figures are left out.
+    pub(super) store_up: Option<bool>,
+    pub(super) held_keys: Option<Held>,
 }
 
 #[derive(Serialize)]
@@ -25,6 +29,7 @@ pub(super) struct Inbound {
     /// Attempts at the service that ended in a fault.
     pub(super) faults: u64,
     pub(super) retry_counts: [u64; 4],
+    pub(super) keys: Option<BTreeMap<&'static str, u64>>,
 }
 
 #[derive(Serialize)]
@@ -53,8 +58,18 @@ pub(super) struct Endpoint {
 }
 
 impl Status {
-    pub(super) fn of(running: &Running) -> Self {
-        let mut status = Self { version: env!("CARGO_PKG_VERSION"), outbound: Vec::new(), inbound: Vec::new() };
+    pub(super) async fn of(running: &Running) -> Self {
+        let mut status = Self {
+            version: env!("CARGO_PKG_VERSION"),
+            outbound: Vec::new(),
+            inbound: Vec::new(),
+            store_up: None,
+            held_keys: None,
+        };
+        if let Some(store) = &running.store {
+            status.held_keys = held(store).await.ok();
+            status.store_up = Some(status.held_keys.is_some());
+        }
         for route in running.server.routes() {
             match route.guard() {
                 Some(guard) => status.inbound.push(Inbound::of(route, &guard.snapshot())),
@@ -75,6 +90,7 @@ impl Inbound {
             rejected: [("busy", guard.busy), ("overloaded", guard.overloaded), ("expired", guard.expired)].into(),
             faults: route.snapshot().endpoints.iter().map(|endpoint| endpoint.faults).sum(),
             retry_counts: guard.retry_counts,
+            keys: route.keys().map(|keys| keys.outcomes().collect()),
         }
     }
 }

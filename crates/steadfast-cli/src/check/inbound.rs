@@ -3,21 +3,37 @@
 use serde_json::json;
 use steadfast_proxy::InboundSettings;
 
+use steadfast_store::internal::Dialect;
+
 use super::Finding;
 use super::outbound::origins;
 use crate::output::spell;
 
 pub(crate) fn what_is_done(route: &InboundSettings) -> String {
+    let keys = route.idempotency.as_ref().map_or_else(String::new, |(_, keys)| {
+        format!("; a POST or PATCH with an Idempotency-Key is forwarded once, and replayed for {}", spell(keys.ttl))
+    });
     format!(
-        "nothing is retried here; up to {} requests at once, for up to {} each",
+        "nothing is retried here; up to {} requests at once, for up to {} each{keys}",
         route.max_in_flight,
         spell(route.timeout)
     )
 }
 
-pub(super) fn finding(route: &InboundSettings) -> Finding {
+pub(super) fn finding(route: &InboundSettings, store: Option<Dialect>) -> Finding {
+    let keys = route.idempotency.as_ref().map(|(_, keys)| keys);
+    let warnings = [
+        (
+            keys.is_some() && store == Some(Dialect::Sqlite),
+            "the store is SQLite, so replicas on other machines do not share its keys",
+        ),
+        (
+            keys.is_some_and(|keys| keys.release_on.iter().any(|&status| status >= 500)),
+            "release_on has a 5xx; a handler that writes and then answers with it will write twice",
+        ),
+    ];
     // A fifth of capacity × timeout, solved for capacity.
-    let capacity = 5.0 * f64::from(route.max_in_flight) / route.timeout.as_secs_f64();
+    let capacity = (5.0 * f64::from(route.max_in_flight) / route.timeout.as_secs_f64()).ceil();
     Finding {
         table: format!("inbound.{}", route.name),
         lines: vec![
@@ -35,6 +51,6 @@ pub(super) fn finding(route: &InboundSettings) -> Finding {
             "worst_seconds": route.timeout.as_secs_f64(),
             "worst_load": 1,
         }),
-        warnings: Vec::new(),
+        warnings: super::those_that_apply(warnings),
     }
 }

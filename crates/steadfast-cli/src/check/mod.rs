@@ -20,7 +20,15 @@ pub(crate) struct Finding {
 
 fn findings(config: &Config) -> Vec<Finding> {
     let outbound = config.outbound.iter().map(|route| outbound::finding(&route.value));
-    outbound.chain(config.inbound.iter().map(|route| inbound::finding(&route.value))).collect()
+    outbound
+        .chain(config.inbound.iter().map(|route| {
+            inbound::finding(&route.value, config.store.as_ref().map(|store| store.value.location.dialect()))
+        }))
+        .collect()
+}
+
+fn those_that_apply<const N: usize>(warnings: [(bool, &str); N]) -> Vec<String> {
+    warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, warning)| warning.into()).collect()
 }
 
 fn warnings_of(findings: &[Finding]) -> Vec<String> {

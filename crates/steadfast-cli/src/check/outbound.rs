@@ -89,7 +89,7 @@ fn warnings(route: &OutboundSettings) -> Vec<String> {
     let (settings, rules) = (route.policy.settings(), &route.rules);
     let retries = settings.attempts > 1;
     let hopeless = |status: &u16| *status < 500 && ![408, 409, 423, 425, 429].contains(status);
-    [
+    super::those_that_apply([
         (
             retries && rules.retry_writes == RetryWrites::Always,
             "retry_writes is \"always\", so a write can take effect twice",
@@ -118,9 +118,5 @@ fn warnings(route: &OutboundSettings) -> Vec<String> {
             !route.listen.ip().is_loopback() && route.upstream.tls.identity.is_some(),
             "listen is open to other machines, which can all call with this client certificate",
         ),
-    ]
-    .into_iter()
-    .filter(|(risky, _)| *risky)
-    .map(|(_, warning)| warning.into())
-    .collect()
+    ])
 }

@@ -2,10 +2,12 @@
 
 use steadfast_proxy::InboundSettings;
 
-use super::Placed;
+use super::outbound::read_statuses;
 use super::outbound::{read_tls, read_upstream};
 use super::table::Table;
+use super::{Placed, Size};
 use crate::exit::Exit;
+use steadfast_idempotency::{Scope, Settings};
 
 pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<InboundSettings>, Exit> {
     let listen = table.get("listen")?;
@@ -14,8 +16,21 @@ pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<InboundS
     table.set("timeout", &mut route.timeout)?;
     table.set("max_in_flight", &mut route.max_in_flight)?;
     table.set("trust_caller", &mut route.trust_caller)?;
+    route.idempotency = table.nested("idempotency", read_idempotency)?;
     table.finish()?;
     route.listen = table.required("listen", listen, "\"0.0.0.0:7080\"")?;
     route.validate().map_err(|error| table.invalid(error))?;
     Ok(Placed { value: route, place: table.place("listen") })
+}
+
+fn read_idempotency(table: &mut Table<'_>) -> Result<(Scope, Settings), Exit> {
+    let (scope, mut settings) = (table.get("scope")?, Settings::default());
+    table.set("required", &mut settings.required)?;
+    table.set("ttl", &mut settings.ttl)?;
+    table.set("wait", &mut settings.wait)?;
+    read_statuses(table, "release_on", &mut settings.release_on)?;
+    settings.max_body = table.get::<Size>("max_body")?.map_or(settings.max_body, |size| size.0);
+    table.finish()?;
+    settings.validate().map_err(|error| table.invalid(error))?;
+    Ok((table.required("scope", scope, "\"X-Account-Id\"")?, settings))
 }

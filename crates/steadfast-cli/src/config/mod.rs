@@ -3,6 +3,7 @@
 mod expand;
 mod inbound;
 mod outbound;
+mod store;
 mod table;
 mod value;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 use steadfast::InvalidSetting;
 use steadfast_proxy::{InboundSettings, OutboundSettings};
 
+pub(crate) use self::store::StoreSettings;
 pub(crate) use self::table::Place;
 use self::table::{Source, Table};
 pub(crate) use self::value::{Size, Statuses, flag};
@@ -25,6 +27,8 @@ const DEFAULT_ADMIN: &str = "127.0.0.1:7071";
 
 pub(crate) struct Config {
     pub(crate) admin: Option<Placed<Admin>>,
+    /// `None` only in a config that has no file and needs no store.
+    pub(crate) store: Option<Placed<StoreSettings>>,
     /// 0 is one per core.
     pub(crate) threads: u16,
     pub(crate) drain: Duration,
@@ -62,7 +66,14 @@ impl Admin {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { admin: None, threads: 0, drain: Duration::from_secs(25), inbound: Vec::new(), outbound: Vec::new() }
+        Self {
+            admin: None,
+            store: None,
+            threads: 0,
+            drain: Duration::from_secs(25),
+            inbound: Vec::new(),
+            outbound: Vec::new(),
+        }
     }
 }
 
@@ -71,7 +82,7 @@ impl Config {
         let source = Source::read(path)?;
         let root = source.parse()?;
         let mut top = Table::root(&source, &root);
-        let mut config = Self { admin: read_admin(&mut top)?, ..Self::default() };
+        let mut config = Self { admin: read_admin(&mut top)?, store: Some(store::read(&mut top)?), ..Self::default() };
         top.set("threads", &mut config.threads)?;
         if config.threads > MAX_THREADS {
             return Err(top.error("threads", format!("is over {MAX_THREADS}; use 0 for one per core")));
@@ -84,11 +95,23 @@ impl Config {
             config.inbound.push(inbound::read(name, table)?);
         }
         top.finish()?;
+
+        config.check_ports()?;
+        Ok(config)
+    }
+
+    /// As [`load`](Self::load), for a file that must have something to run.
+    pub(crate) fn load_to_run(path: &Path) -> Result<Self, Exit> {
+        let config = Self::load(path)?;
         if config.outbound.is_empty() && config.inbound.is_empty() {
             return Err(Exit::usage(format!("{} has nothing to run; add an [outbound.NAME] table", path.display())));
         }
-        config.check_ports()?;
         Ok(config)
+    }
+
+    /// The store, if anything in the config needs it.
+    pub(crate) fn needed_store(&self) -> Option<&Placed<StoreSettings>> {
+        self.store.as_ref().filter(|_| self.inbound.iter().any(|route| route.value.idempotency.is_some()))
     }
 
     fn check_ports(&self) -> Result<(), Exit> {

@@ -85,8 +85,8 @@ fn read_switchable<T: Default>(
     key: &'static str,
     read: impl FnOnce(&mut Table<'_>, &mut T) -> Result<(), Exit>,
 ) -> Result<Option<T>, Exit> {
-    if table.is_off(key) {
-        return Ok(None);
+    if let Some(on) = table.switch(key) {
+        return Ok(on.then(T::default));
     }
     let mut settings = T::default();
     table.nested(key, |table| read(table, &mut settings))?;

@@ -157,18 +157,27 @@ impl<'a> Table<'a> {
         Ok(self.get::<String>(key)?.map(|path| self.source.folder().join(path)))
     }
 
-    /// Whether the key is `false`.
-    pub(crate) fn is_off(&mut self, key: &'static str) -> bool {
-        self.raw(key).and_then(DeValue::as_bool) == Some(false)
+    pub(crate) fn folder(&self) -> &Path {
+        self.source.folder()
     }
 
-    /// Reads the table under `key`, if there is one. `true` stands for an empty table.
+    /// Whether the key is `false`.
+    pub(crate) fn is_off(&mut self, key: &'static str) -> bool {
+        self.switch(key) == Some(false)
+    }
+
+    /// The key's value, if it is `true` or `false`.
+    pub(crate) fn switch(&mut self, key: &'static str) -> Option<bool> {
+        self.raw(key).and_then(DeValue::as_bool)
+    }
+
+    /// Reads the table under `key`, if there is one.
     pub(crate) fn nested<T>(
         &mut self,
         key: &'static str,
         read: impl FnOnce(&mut Table<'a>) -> Result<T, Exit>,
     ) -> Result<Option<T>, Exit> {
-        let Some(value) = self.raw(key).filter(|value| value.as_bool() != Some(true)) else { return Ok(None) };
+        let Some(value) = self.raw(key) else { return Ok(None) };
         let mut table = self.child(key, value, format!("{}{key}.", self.prefix))?;
         let result = read(&mut table)?;
         table.finish().map(|()| Some(result))

@@ -83,6 +83,19 @@ impl FromText for Origin {
     }
 }
 
+impl FromText for steadfast_idempotency::Scope {
+    fn from_text(text: &str) -> Result<Self, String> {
+        const REMEDY: &str = "name a header with the caller's stable identity, such as X-Account-Id, or use \"global\"";
+        match text.to_lowercase().as_str() {
+            "global" => Ok(Self::global()),
+            "authorization" | "cookie" | "x-api-key" | "api-key" => {
+                Err(format!("is a credential, which would be stored, and can change before a retry; {REMEDY}"))
+            }
+            name => name.parse().map(Self::header).map_err(|_| format!("is not a header's name; {REMEDY}")),
+        }
+    }
+}
+
 /// HTTP statuses, each a number or a class such as `5xx`.
 #[derive(Clone)]
 pub(crate) struct Statuses(pub(crate) Vec<u16>);

@@ -1,5 +1,6 @@
 //! `steadfast demo`: real services on loopback, with faults, measured under each way of retrying.
 
+mod keys;
 mod retries;
 mod stage;
 
@@ -34,6 +35,7 @@ pub(crate) async fn run(flags: Flags) -> Result<(), Exit> {
     show(retries::flaky_service().await?)?;
     show(retries::dead_service().await?)?;
     show(retries::lost_answers().await?)?;
+    show(keys::retried_orders().await?)?;
     match flags.json {
         true => say_json(&json!({ "cases": cases })),
         false => say("Try it on a service of your own: steadfast proxy http://127.0.0.1:8000"),

@@ -37,7 +37,7 @@ async fn hop(below: &str, forwards: &'static str, thinks: Duration) -> Hop {
         });
         async { Reply::status(if work.await.unwrap() { 200 } else { 500 }) }
     });
-    let sidecar = Folder::new().serve(&(inbound(&service.url, "") + &outbound("below", below, ""))).await;
+    let sidecar = Folder::new().serve(&(inbound(&service.url, "timeout = '8s'") + &outbound("below", below, ""))).await;
     out.set(sidecar.listener("below")).unwrap();
     Hop { url: sidecar.listener("front"), sidecar, _service: service }
 }
@@ -168,7 +168,7 @@ async fn grpc_goes_through_both_routes_with_mutual_tls_between_them() {
         );
     }
     assert!(
-        service.timeouts().iter().all(|time| (30_000..=48_600).contains(&time.trim_end_matches('m').parse().unwrap()))
+        service.timeouts().iter().all(|time| (30_000..=54_150).contains(&time.trim_end_matches('m').parse().unwrap()))
     );
 }
 
@@ -182,4 +182,19 @@ async fn outbound_listeners_close_last() {
     };
     assert_eq!(tokio::join!(traced(&slow.url), terminate).0.status, 200);
     assert_eq!(slow.sidecar.exit_code().await, Some(0));
+}
+
+#[tokio::test]
+async fn the_calls_made_for_a_chunked_request_keep_the_routes_timeout() {
+    let hanging = Server::start(|_| Reply::hang());
+    let service = hop(&hanging.url, "x-request-id", ms(0)).await;
+    let (mut sender, body) = streamed();
+    sender.send_data("x".into()).await.unwrap();
+    drop(sender);
+    let call = async { Client::http1().try_send(Request::put(&service.url), body).await.unwrap() };
+    tokio::select! {
+        _ = call => panic!("the bottom answered"),
+        () = until("the call is made", async || hanging.count() == 1) => {}
+    }
+    assert!(hanging.headers("request-timeout-ms")[0].parse::<u32>().unwrap() <= 7201);
 }

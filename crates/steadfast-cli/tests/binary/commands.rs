@@ -121,4 +121,5 @@ async fn the_demo_measures_what_it_says() {
     assert!(matches!(column(0, "calls_failed")[..], [15.0..100.0, _, 0.0..10.0]), "{cases}");
     assert!(matches!(column(1, "requests_per_call")[..], [1.0, 27.0, 0.0..0.5]), "{cases}");
     assert_eq!(column(2, "placed_twice"), [0.0, 20.0, 0.0]);
+    assert_eq!((column(3, "orders_confirmed"), column(3, "placed_twice")), (vec![50.0, 50.0], vec![10.0, 0.0]));
 }

@@ -7,6 +7,8 @@ mod commands;
 mod connections;
 mod docs;
 mod forwarding;
+mod keys;
+mod keys_under_crashes;
 mod process;
 mod retries;
 mod streams;

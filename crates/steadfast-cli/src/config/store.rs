@@ -1,0 +1,47 @@
+//! `store` and `migrate`.
+
+use std::path::Path;
+
+use steadfast_store::internal::{Location, Store};
+
+use super::table::Table;
+use super::{Place, Placed};
+use crate::exit::Exit;
+
+const DEFAULT: &str = "sqlite://steadfast.db";
+
+#[derive(Clone)]
+pub(crate) struct StoreSettings {
+    pub(crate) location: Location,
+    pub(crate) migrate: bool,
+}
+
+pub(super) fn read(top: &mut Table<'_>) -> Result<Placed<StoreSettings>, Exit> {
+    let url: String = top.get_or("store", DEFAULT)?;
+    let mut store = StoreSettings::at(Some(&url), top.folder(), top.place("store"))?;
+    top.set("migrate", &mut store.value.migrate)?;
+    Ok(store)
+}
+
+impl StoreSettings {
+    pub(crate) fn at(url: Option<&str>, folder: &Path, place: Place) -> Result<Placed<Self>, Exit> {
+        let location = Location::parse(url.unwrap_or(DEFAULT), folder)
+            .map_err(|problem| Exit::usage(format!("{place} {problem}")))?;
+        Ok(Placed { value: Self { location, migrate: true }, place })
+    }
+}
+
+impl Placed<StoreSettings> {
+    pub(crate) async fn open(&self) -> Result<Store, Exit> {
+        Ok(self.open_with(self.value.migrate).await?.0)
+    }
+
+    /// Also gives the format that the tables had.
+    pub(crate) async fn open_with(&self, migrate: bool) -> Result<(Store, i64), Exit> {
+        let (place, location) = (&self.place, &self.value.location);
+        location
+            .open(migrate)
+            .await
+            .map_err(|error| Exit::failure(format!("{place} {location} cannot be used: {error}")))
+    }
+}

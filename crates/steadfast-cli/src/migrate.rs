@@ -1,0 +1,35 @@
+//! `steadfast migrate`.
+
+use clap::Args;
+use steadfast_store::internal::{FORMAT, migration_script};
+
+use crate::exit::Exit;
+use crate::output::say;
+use crate::store_flags::StoreFlags;
+
+#[derive(Args)]
+pub(crate) struct Flags {
+    #[command(flatten)]
+    store: StoreFlags,
+    /// Print the SQL for the store's kind of database, without connecting
+    #[arg(long)]
+    print: bool,
+    /// Print only what follows this format
+    #[arg(long, value_name = "FORMAT", requires = "print", value_parser = clap::value_parser!(u16).range(..=FORMAT))]
+    from: Option<u16>,
+}
+
+pub(crate) async fn run(flags: Flags) -> Result<(), Exit> {
+    let settings = flags.store.settings()?;
+    let location = &settings.value.location;
+    if flags.print {
+        return say(migration_script(location.dialect(), flags.from.unwrap_or(0).into()));
+    }
+    let (store, found) = settings.open_with(true).await?;
+    store.close().await;
+    say(match found {
+        FORMAT => format!("{location} is up to date, at format {FORMAT}."),
+        0 => format!("Created the tables in {location}, at format {FORMAT}."),
+        _ => format!("Upgraded {location} from format {found} to {FORMAT}."),
+    })
+}

@@ -1,0 +1,37 @@
+//! How a command that works on the store finds it.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use steadfast_store::internal::Store;
+
+use crate::config::{Config, DEFAULT_FILE, Place, Placed, StoreSettings};
+use crate::exit::Exit;
+
+#[derive(Args)]
+pub(crate) struct StoreFlags {
+    /// The config file that names the store [default: steadfast.toml]
+    #[arg(long, value_name = "FILE", global = true)]
+    config: Option<PathBuf>,
+    /// The store's URL, in place of a file
+    #[arg(long, value_name = "URL", global = true, conflicts_with = "config")]
+    store: Option<String>,
+}
+
+impl StoreFlags {
+    /// The file's config, unless there is no file to read.
+    pub(crate) fn config(&self) -> Result<Option<Config>, Exit> {
+        let default = Some(Path::new(DEFAULT_FILE)).filter(|file| self.store.is_none() && file.exists());
+        self.config.as_deref().or(default).map(Config::load).transpose()
+    }
+
+    pub(crate) fn settings(&self) -> Result<Placed<StoreSettings>, Exit> {
+        let from_flag = || StoreSettings::at(self.store.as_deref(), Path::new(""), Place::flag("the store"));
+        self.config()?.and_then(|config| config.store).map_or_else(from_flag, Ok)
+    }
+
+    /// Opens a store that is there already. A command that only looks must not create or upgrade one.
+    pub(crate) async fn open(&self) -> Result<Store, Exit> {
+        Ok(self.settings()?.open_with(false).await?.0)
+    }
+}
