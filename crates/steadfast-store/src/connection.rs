@@ -89,9 +89,35 @@ macro_rules! columns {
         }
     )*};
 }
-columns!(bool, i64, String, Vec<u8>, Option<i64>, Option<String>, Option<Vec<u8>>);
+columns!(i64, String, Vec<u8>, Option<i64>, Option<String>, Option<Vec<u8>>);
+
+macro_rules! unchecked {
+    ($row:expr, $name:expr) => {
+        match *$row {
+            #[cfg(feature = "sqlite")]
+            Row::Sqlite(ref row) => Ok(row.try_get_unchecked($name)?),
+            #[cfg(feature = "postgres")]
+            Row::Postgres(ref row) => Ok(row.try_get_unchecked($name)?),
+        }
+    };
+}
 
 impl Row {
+    /// The bytes of a column that an application has written. In SQLite it may hold a value of any type.
+    pub fn bytes(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        unchecked!(self, name)
+    }
+
+    /// As [`bytes`](Self::bytes), as text.
+    pub fn text(&self, name: &str) -> Result<Option<String>, Error> {
+        Ok(self.bytes(name)?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
+    }
+
+    /// A boolean column. A null is false.
+    pub fn flag(&self, name: &str) -> Result<bool, Error> {
+        let flag: Result<Option<bool>, Error> = unchecked!(self, name);
+        Ok(flag?.unwrap_or(false))
+    }
     /// The column of this name.
     pub fn get<T: Column>(&self, name: &str) -> Result<T, Error> {
         Ok(T::read(self, name)?)

@@ -16,7 +16,7 @@ macro_rules! migrations {
     };
 }
 
-const MIGRATIONS: &[Sql] = migrations!["1_keys"];
+const MIGRATIONS: &[Sql] = migrations!["1_keys", "2_queue"];
 
 /// The format that this release reads and writes.
 pub const FORMAT: i64 = MIGRATIONS.len() as i64;
@@ -58,6 +58,14 @@ impl Store {
         if self.read(HAS_RECORD, args![]).await?.is_empty() { Ok(0) } else { known(self.read(FOUND, args![]).await?) }
     }
 
+    /// Fails unless the tables are those of this release.
+    pub async fn require_current(&self) -> Result<(), Error> {
+        match self.format().await? {
+            FORMAT => Ok(()),
+            found => Err(Error::Outdated { found, needed: FORMAT }),
+        }
+    }
+
     /// Brings the tables up to date, and gives the format that they had.
     pub async fn migrate(&self) -> Result<i64, Error> {
         if self.format().await? == FORMAT {
@@ -76,6 +84,6 @@ impl Store {
 
     /// Fails unless the tables can be written. It takes no lock on SQLite for longer than a moment.
     pub async fn check_writable(&self) -> Result<(), Error> {
-        self.begin().await?.conn().script(WRITE_NOTHING).await
+        Self::in_time(async { self.begin().await?.conn().script(WRITE_NOTHING).await }).await
     }
 }

@@ -5,7 +5,6 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::migrations::FORMAT;
 use crate::sql::Dialect;
 use crate::store::{PATIENCE, Store};
 use crate::{Database, Error, args, sql};
@@ -39,6 +38,10 @@ impl Location {
                 Ok(Self::Sqlite(options.filename(file).into()))
             }
             #[cfg(feature = "postgres")]
+            "postgres" | "postgresql" if !has_only_known_parts(rest) => {
+                Err("has an option that is not known, or a password that is not percent-encoded; correct it".into())
+            }
+            #[cfg(feature = "postgres")]
             "postgres" | "postgresql" => url.parse().map(|options| Self::Postgres(Box::new(options))).map_err(|_| {
                 format!("is not a well-formed PostgreSQL URL; percent-encode the password, and {EXAMPLE}")
             }),
@@ -62,9 +65,10 @@ impl Location {
     pub async fn open(&self, migrate: bool) -> Result<(Store, i64), Error> {
         let store = Store::in_time(self.connect(migrate)).await?;
         let prepared = async {
-            let found = store.format().await?;
-            if found < FORMAT && !migrate {
-                return Err(Error::Outdated { found, needed: FORMAT });
+            if migrate {
+                store.format().await.map(drop)?
+            } else {
+                store.require_current().await?
             }
             if self.dialect() == Dialect::Sqlite {
                 use_wal(&store).await?;
@@ -98,6 +102,17 @@ impl Location {
             }
         }
     }
+}
+
+/// sqlx ignores an unknown option, so a misspelt `sslmode` would verify nothing. And a password with a bare `/` would be
+/// taken for the database's name, and printed.
+fn has_only_known_parts(after_scheme: &str) -> bool {
+    const OPTIONS: &str = "sslmode ssl-mode sslrootcert ssl-root-cert ssl-ca sslcert ssl-cert sslkey ssl-key host hostaddr port \
+                           dbname user password application_name options statement-cache-capacity";
+    let (before, query) = after_scheme.split_once('?').unwrap_or((after_scheme, ""));
+    let mut names = query.split('&').filter(|pair| !pair.is_empty()).filter_map(|pair| pair.split(['=', '[']).next());
+    !before.trim_start_matches('/').split_once('/').is_some_and(|(_, database)| database.contains('@'))
+        && names.all(|name| OPTIONS.split_whitespace().any(|known| known == name))
 }
 
 fn pool_options<DB: Database>(connections: u32) -> sqlx::pool::PoolOptions<DB> {

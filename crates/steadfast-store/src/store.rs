@@ -73,11 +73,31 @@ impl Store {
             Self::Sqlite(ref pool, _) => Conn::Sqlite(&mut *pool.acquire().await?).run(sql, args).await,
             #[cfg(feature = "postgres")]
             Self::Postgres(ref pool) => {
-                let mut lent = Lent(pool.acquire().await?, false);
-                let rows = Conn::Postgres(&mut lent.0).run(sql, args).await;
-                lent.1 = true;
+                let mut lent = Lent(Some(pool.acquire().await?));
+                let rows = Conn::Postgres(lent.0.as_mut().ok_or(sqlx::Error::PoolClosed)?).run(sql, args).await;
+                lent.0 = None;
                 rows
             }
+        }
+    }
+
+    /// Runs a statement that deletes old rows, for ever. Its last argument is the size of a batch, and it returns a row
+    /// for each that it deleted. Batches are small, so that no other writer waits long behind one.
+    pub async fn keep_deleting(&self, what: &str, sql: Sql, mut args: Vec<Value>, interval: Duration) {
+        const BATCH: u32 = 500;
+        args.push(BATCH.into());
+        loop {
+            let started = tokio::time::Instant::now();
+            let pause = match self.write(sql, args.clone()).await {
+                // With a backlog, other writers still get half of the time.
+                Ok(deleted) if deleted.len() >= BATCH as usize => started.elapsed(),
+                Ok(_) => interval,
+                Err(error) => {
+                    tracing::warn!(target: "steadfast", "cannot delete {what}: {error}");
+                    interval
+                }
+            };
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -115,16 +135,23 @@ impl Store {
     }
 }
 
-/// A connection, and whether its statement ended. One that timed out is closed: the pool would otherwise wait without
-/// limit for a server that may be gone, and have one connection fewer.
+/// A connection whose statement has not ended. If its caller gives up, it keeps its place in the pool for a while, so
+/// that a stalled server is not sent ever more connections. Then it is closed, since the server may be gone.
 #[cfg(feature = "postgres")]
-struct Lent(sqlx::pool::PoolConnection<sqlx::Postgres>, bool);
+struct Lent(Option<sqlx::pool::PoolConnection<sqlx::Postgres>>);
 
 #[cfg(feature = "postgres")]
 impl Drop for Lent {
     fn drop(&mut self) {
-        if !self.1 {
-            self.0.close_on_drop();
+        if let (Some(mut connection), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move {
+                if tokio::time::timeout(Duration::from_secs(120), sqlx::Connection::ping(&mut *connection))
+                    .await
+                    .is_err()
+                {
+                    connection.close_on_drop();
+                }
+            });
         }
     }
 }
