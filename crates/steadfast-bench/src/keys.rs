@@ -28,8 +28,9 @@ fn keyed() -> Outcome<Request<axum::body::Body>> {
 
 fn statements() -> [(Sql, Vec<Value>); 2] {
     let (key, hour) = (Key::random(), Duration::from_secs(3600));
-    let answer = args![key.as_str(), "global", 1_i64, hour, 200_i64, vec![b'h'; 90], vec![0_u8; 6], None::<Vec<u8>>];
-    [(CLAIM, args![key.as_str(), "global", vec![0_u8; 32], 1_i64, hour]), (COMPLETE, answer)]
+    let answer =
+        args![key.as_str(), "global", "", 1_i64, hour, 200_i64, vec![b'h'; 90], vec![0_u8; 6], None::<Vec<u8>>];
+    [(CLAIM, args![key.as_str(), "global", "", 1_i64, vec![0_u8; 32], "POST /", hour]), (COMPLETE, answer)]
 }
 
 fn app<DB: Database>(pool: Pool<DB>) -> Router {

@@ -3,13 +3,14 @@
 mod call;
 mod keys;
 mod load;
+mod queue;
 mod report;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 type Benchmark = (&'static str, fn() -> Outcome);
 
-const BENCHMARKS: &[Benchmark] = &[("call", call::run), ("keys", keys::run)];
+const BENCHMARKS: &[Benchmark] = &[("call", call::run), ("keys", keys::run), ("queue", queue::run)];
 
 fn main() -> Outcome {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

@@ -9,7 +9,8 @@ use crate::exit::Exit;
 use crate::output::{dated, records, say, say_json};
 use crate::store_flags::StoreFlags;
 
-const COLUMNS: &[&str] = &["key", "scope", "state", "status", "bytes", "created_at", "expires_at"];
+const COLUMNS: &[&str] =
+    &["key", "scope", "namespace", "request", "state", "status", "bytes", "created_at", "expires_at"];
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -20,6 +21,9 @@ pub(crate) struct Flags {
     /// Only this caller's keys
     #[arg(long, global = true)]
     scope: Option<String>,
+    /// For show and release: the key that was sent to this service
+    #[arg(long, global = true)]
+    namespace: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
@@ -36,8 +40,8 @@ enum Action {
         /// The most keys to show
         #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
         limit: u32,
-        /// Go on after this key and scope
-        #[arg(long, num_args = 2, value_names = ["KEY", "SCOPE"])]
+        /// Go on after this key
+        #[arg(long, num_args = 3, value_names = ["KEY", "SCOPE", "NAMESPACE"])]
         after: Vec<String>,
     },
     /// Show one key, without the stored answer's headers or body
@@ -60,7 +64,7 @@ enum State {
     Unknown,
 }
 
-pub(crate) async fn run(Flags { action, store, scope, json }: Flags) -> Result<(), Exit> {
+pub(crate) async fn run(Flags { action, store, scope, namespace, json }: Flags) -> Result<(), Exit> {
     let (store, scope) = (store.open().await?, scope.as_deref());
     match action {
         Action::List { state, limit, after } => {
@@ -69,24 +73,23 @@ pub(crate) async fn run(Flags { action, store, scope, json }: Flags) -> Result<(
                 State::Done => Filter::Done,
                 State::Unknown => Filter::Unknown,
             });
-            let after = if let [key, scope] = &after[..] { (&**key, &**scope) } else { ("", "") };
+            let after = std::array::from_fn(|index| after.get(index).map_or("", String::as_str));
             let mut keys = list(&store, filter, scope, after, limit + 1).await?;
             let more = keys.drain(keys.len().min(limit as usize)..).count() > 0;
             match (json, more) {
                 (true, _) => say_json(&json!({ "keys": dated(&keys), "more": more })),
-                (false, true) => {
-                    say(records(COLUMNS, &dated(&keys)) + "\nThere are more: use --after KEY SCOPE, or --limit.")
-                }
+                (false, true) => say(records(COLUMNS, &dated(&keys)) + "\nThere are more: use --after, or --limit."),
                 (false, false) => say(records(COLUMNS, &dated(&keys))),
             }
         }
         Action::Show { key } => {
-            let found = find(&store, &key, scope).await?;
+            let found = find(&store, &key, scope, namespace).await?;
             if json { say_json(&dated(&found)) } else { say(records(COLUMNS, &dated(&[found]))) }
         }
         Action::Release { key, force } => {
-            let Summary { scope, state, .. } = find(&store, &key, scope).await?;
-            if !release(&store, &key, &scope, force).await? {
+            let found = find(&store, &key, scope, namespace).await?;
+            if !release(&store, &found, force).await? {
+                let state = found.state;
                 return Err(Exit::failure(format!(
                     "the key is {state}, so a release could make its request run twice; --force does it anyway"
                 )));
@@ -100,11 +103,14 @@ pub(crate) async fn run(Flags { action, store, scope, json }: Flags) -> Result<(
     }
 }
 
-async fn find(store: &Store, key: &str, scope: Option<&str>) -> Result<Summary, Exit> {
-    let mut found = list(store, Filter::Named(key), scope, ("", ""), 2).await?;
+async fn find(store: &Store, key: &str, scope: Option<&str>, namespace: Option<String>) -> Result<Summary, Exit> {
+    let mut found = list(store, Filter::Named(key), scope, [""; 3], 1000).await?;
+    found.retain(|it| namespace.as_ref().is_none_or(|namespace| it.namespace == *namespace));
     match (found.pop(), found.is_empty()) {
         (Some(only), true) => Ok(only),
-        (Some(_), false) => Err(Exit::usage("several callers have used this key; choose one with --scope")),
+        (Some(_), false) => {
+            Err(Exit::usage("this key has been used more than once; choose with --scope or --namespace"))
+        }
         (None, _) => Err(Exit::failure("there is no such key; it may have expired or been released")),
     }
 }

@@ -4,8 +4,10 @@ mod admin;
 mod check;
 mod config;
 mod demo;
+mod destinations;
 mod exit;
 mod init;
+mod jobs;
 mod keys;
 mod log;
 mod migrate;
@@ -54,6 +56,12 @@ enum Command {
     /// Create or upgrade the store's tables, or print the SQL
     #[command(after_help = "Example:\n  steadfast migrate --print > steadfast.sql")]
     Migrate(migrate::Flags),
+    /// Add, look at, redrive, purge and pause the jobs of the queues
+    #[command(after_help = "Example:\n  steadfast jobs list hooks --state dead")]
+    Jobs(Box<jobs::Flags>),
+    /// Manage named receivers, each with its own URL and secrets
+    #[command(after_help = "Example:\n  steadfast destinations set acme --url https://acme.example/hook")]
+    Destinations(destinations::Flags),
     /// Look at idempotency keys, and release those whose outcome is unknown
     #[command(after_help = "Example:\n  steadfast keys list --state unknown")]
     Keys(keys::Flags),
@@ -91,6 +99,8 @@ fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Run(file) => run::serve(Config::load_to_run(&file.path())?),
         Command::Check { file, json } => check::report(&Config::load_to_run(&file.path())?, json),
         Command::Migrate(flags) => run::block_on(migrate::run(flags)),
+        Command::Jobs(flags) => run::block_on(jobs::run(*flags)),
+        Command::Destinations(flags) => run::block_on(destinations::run(flags)),
         Command::Keys(flags) => run::block_on(keys::run(flags)),
         Command::Demo(flags) => run::block_on(demo::run(flags)),
     }

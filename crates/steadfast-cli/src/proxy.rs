@@ -110,6 +110,7 @@ impl Flags {
             upstream,
             policy: policy.map_err(wrong)?,
             rules: rules.map_err(wrong)?,
+            defer_to: None,
         };
         let admin = self.admin.map(|listen| Admin::new(listen, self.admin_token)).transpose().map_err(wrong)?;
         let mut config = Config { threads: self.threads, ..Config::default() };

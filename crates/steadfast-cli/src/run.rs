@@ -2,12 +2,16 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use steadfast_proxy::{Bound, Links, Route, Server};
+use steadfast_queue::Worker;
+use steadfast_queue::internal::Handle;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::check::outbound::{origins, what_is_retried};
 use crate::config::{Config, Place, Placed};
@@ -48,7 +52,9 @@ pub(crate) fn serve(config: Config) -> Result<(), Exit> {
 pub(crate) struct Running {
     pub(crate) server: Server,
     pub(crate) store: Option<steadfast_store::internal::Store>,
-    pub(crate) draining: AtomicBool,
+    pub(crate) queues: Vec<Arc<Handle>>,
+    pub(crate) draining: CancellationToken,
+    workers: TaskTracker,
 }
 
 impl Running {
@@ -58,9 +64,14 @@ impl Running {
             Some(store) => Some(store.open().await?),
             None => None,
         };
+        // What is still running near the end of the drain is handed back, which takes a moment too.
+        let worker =
+            store.clone().map(|store| Worker::on(store).drain(config.drain.saturating_sub(Duration::from_secs(2))));
+        let worker = worker.map(|worker| config.queues.iter().cloned().fold(worker, Worker::send));
+        let queues = worker.as_ref().map(Worker::handles).unwrap_or_default();
         let (links, mut bound, mut summaries) = (Arc::<Links>::default(), Vec::new(), Vec::new());
         for Placed { value, place } in &config.outbound {
-            let route = Route::outbound(value.clone(), links.clone())?;
+            let route = Route::outbound(value.clone(), links.clone(), &queues)?;
             bound.push(Bound::new(route).map_err(|error| cannot_listen(place, value.listen, &error))?);
             summaries.push(("outbound", origins(&value.upstream), what_is_retried(value)));
         }
@@ -80,13 +91,25 @@ impl Running {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             threads => threads.into(),
         };
-        let running =
-            Arc::new(Self { server: Server::start(bound, threads).await?, store, draining: AtomicBool::new(false) });
+        let running = Arc::new(Self {
+            server: Server::start(bound, threads).await?,
+            store,
+            queues,
+            draining: CancellationToken::new(),
+            workers: TaskTracker::new(),
+        });
+        if let Some(worker) = worker {
+            running.workers.spawn(worker.start(running.draining.clone().cancelled_owned())?);
+            tokio::spawn(report_undeclared(Arc::downgrade(&running)));
+        }
 
         check::warnings(config).iter().for_each(|warning| tracing::warn!(target: ONCE, "{warning}"));
         for (route, (way, upstream, summary)) in running.server.routes().iter().zip(summaries) {
             let (name, listen, upstream) = (route.name(), route.listen(), upstream.join(", "));
             tracing::info!(target: ONCE, "{way}.{name} listening on {listen} -> {upstream}: {summary}");
+        }
+        for queue in &config.queues {
+            tracing::info!(target: ONCE, "queue.{} {}", queue.name, check::queue::what_is_done(queue));
         }
         if let Some((listener, settings)) = admin {
             tracing::info!(target: ONCE, "admin listening on {}", listener.local_addr()?);
@@ -97,10 +120,22 @@ impl Running {
     }
 
     async fn drain(&self) {
-        self.draining.store(true, Ordering::Relaxed);
-        self.server.drain_inbound().await;
+        self.draining.cancel();
+        self.workers.close();
+        tokio::join!(self.server.drain_inbound(), self.workers.wait());
         // Last, since the requests under way may have needed them.
         self.server.drain_outbound().await;
+    }
+}
+
+/// A job in a queue that this process does not work may have a misspelt name, and would wait for ever.
+async fn report_undeclared(running: Weak<Running>) {
+    while let Some(running) = running.upgrade() {
+        for (queue, waiting) in admin::undeclared(&running).await {
+            tracing::warn!(target: "steadfast", queue, waiting, "jobs wait in a queue that this process does not declare");
+        }
+        drop(running);
+        tokio::time::sleep(Duration::from_secs(300)).await;
     }
 }
 

@@ -20,6 +20,8 @@ const RESOURCE_EXHAUSTED: u8 = 8;
 const INTERNAL: u8 = 13;
 pub(crate) const UNAVAILABLE: u8 = 14;
 const DATA_LOSS: u8 = 15;
+const PERMISSION_DENIED: u8 = 7;
+const UNAUTHENTICATED: u8 = 16;
 
 /// Whether a message is gRPC. gRPC-Web is plain HTTP here.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
@@ -35,6 +37,17 @@ pub(crate) fn error_code(headers: &HeaderMap) -> Option<u8> {
 /// Whether a code is the counterpart of a 5xx.
 pub(crate) fn is_server_error(code: u8) -> bool {
     matches!(code, UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS)
+}
+
+/// An answer's status, or for a gRPC refusal its counterpart in HTTP.
+pub fn status_of<B>(response: &http::Response<B>) -> u16 {
+    match error_code(response.headers()) {
+        Some(UNAUTHENTICATED) => 401,
+        Some(PERMISSION_DENIED) => 403,
+        Some(RESOURCE_EXHAUSTED) => 429,
+        Some(UNAVAILABLE) => 503,
+        _ => response.status().as_u16(),
+    }
 }
 
 pub(crate) fn code_for(status: StatusCode) -> u8 {

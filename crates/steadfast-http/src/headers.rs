@@ -131,6 +131,11 @@ pub fn should_retry(headers: &HeaderMap) -> Option<bool> {
     [flag(SHOULD_RETRY), flag(STRIPE_SHOULD_RETRY), pushed_back].into_iter().flatten().min()
 }
 
+/// Whether an answer says that a request with the same key is still running, so that this one did no work.
+pub fn is_in_flight(status: http::StatusCode, headers: &HeaderMap) -> bool {
+    status == http::StatusCode::CONFLICT && should_retry(headers) == Some(true) && !headers.contains_key(REPLAYED)
+}
+
 /// The least delay that the server asked for.
 pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let decimal = |name, unit: f64| {

@@ -61,6 +61,7 @@
 #![cfg_attr(not(all(feature = "tower", feature = "reqwest")), allow(dead_code))]
 
 mod answer;
+mod buffer;
 mod call;
 #[cfg(feature = "internal-client")]
 mod client_error;
@@ -99,12 +100,13 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::buffer::{Buffered, End, buffer};
     pub use crate::call::{Concluded, HttpCall, Transport};
     #[cfg(feature = "internal-client")]
     pub use crate::client_error::is_unprocessed;
     pub use crate::exchange::{explain, mark_dont_retry};
     pub use crate::failure::{Failure, causes};
-    pub use crate::grpc::is_grpc;
+    pub use crate::grpc::{is_grpc, status_of};
     pub use crate::guard::{Admitted, Refusal, Slot, is_server_error, pass_up};
     pub use crate::headers::*;
     pub use crate::holding::Holding;

@@ -24,6 +24,13 @@ pub struct TlsFiles {
 #[error("{0}")]
 pub struct TlsError(String);
 
+impl TlsError {
+    /// Something could not be built from files that are sound.
+    pub fn other(error: impl std::fmt::Display) -> Self {
+        Self(error.to_string())
+    }
+}
+
 fn unusable(path: &Path, why: impl std::fmt::Display) -> TlsError {
     TlsError(format!("{} cannot be used: {why}", path.display()))
 }
@@ -109,6 +116,7 @@ pub struct TlsWatch<T> {
     build: Build<T>,
     seen: Mutex<Vec<Option<Vec<u8>>>>,
     current: RwLock<T>,
+    read_at: Mutex<std::time::Instant>,
 }
 
 impl<T: Clone> TlsWatch<T> {
@@ -118,12 +126,27 @@ impl<T: Clone> TlsWatch<T> {
         build: impl Fn(&TlsFiles) -> Result<T, TlsError> + Send + Sync + 'static,
     ) -> Result<Self, TlsError> {
         let seen = Mutex::new(files.contents());
-        Ok(Self { current: RwLock::new(build(&files)?), files, build: Box::new(build), seen })
+        Ok(Self {
+            current: RwLock::new(build(&files)?),
+            files,
+            build: Box::new(build),
+            seen,
+            read_at: std::time::Instant::now().into(),
+        })
     }
 
     /// The latest that could be built.
     pub fn current(&self) -> T {
         self.current.read().clone()
+    }
+
+    /// As [`current`](Self::current), for an owner with no timer: it reads the files if a second has passed.
+    pub fn fresh(&self) -> T {
+        if let Some(mut read_at) = self.read_at.try_lock().filter(|read_at| read_at.elapsed().as_secs() > 0) {
+            *read_at = std::time::Instant::now();
+            self.refresh();
+        }
+        self.current()
     }
 
     /// Reads the files again. Files that do not fit together, as in mid-rotation, leave the last good ones in use.

@@ -8,7 +8,8 @@ use http::{Request, Response};
 use http_body::Body;
 use steadfast::{Context, InvalidSetting, Policy};
 use steadfast_http::Answer;
-use steadfast_http::internal::{Failure, Refusal as NoWork, is_grpc};
+use steadfast_http::internal::{Failure, Refusal as NoWork, is_grpc, is_in_flight, status_of};
+use steadfast_store::Error;
 use steadfast_store::internal::{PATIENCE, Sql, Store, Value};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -28,6 +29,8 @@ pub struct Front {
     timeout: Duration,
     /// For recording outcomes through an outage of the store.
     recording: Policy,
+    /// For claims that failed but may yet commit. It is apart, so that they cannot crowd out real outcomes.
+    undoing: Policy,
 }
 
 impl Front {
@@ -38,9 +41,11 @@ impl Front {
             (policy.attempts, policy.budget, policy.breaker, policy.max_in_flight) = (u32::MAX, None, None, 8192);
             policy.backoff.cap = Duration::from_secs(2);
         })?;
-        let ledger = Ledger::new(store, settings);
+        let mut undoing = recording.settings().clone();
+        (undoing.deadline, undoing.max_in_flight) = (Duration::from_secs(60), 256);
+        let (undoing, ledger) = (Policy::new(undoing)?, Ledger::new(store, settings));
         ledger.start_expiry();
-        Ok(Self { ledger, scope, timeout, recording })
+        Ok(Self { ledger, scope, timeout, recording, undoing })
     }
 
     /// Its counters.
@@ -71,9 +76,8 @@ impl Front {
         let (grpc, settings) = (is_grpc(request.headers()), &self.ledger.settings);
         let take = || async {
             let won = self.ledger.store.write(CLAIM, claim.claiming(self.timeout.saturating_add(PATIENCE))).await;
-            if won.is_err() {
-                // The claim may have committed all the same, and its request will never leave.
-                drop(self.record(tasks, GIVE_BACK, claim.owning()));
+            if won.as_ref().is_err_and(|error| !matches!(error, Error::Database(sqlx::Error::PoolTimedOut))) {
+                self.undo(claim.owning());
             }
             Ok((!won?.is_empty()).then_some(()))
         };
@@ -91,8 +95,9 @@ impl Front {
 
         let until = Instant::now() + self.timeout;
         let (response, failure) = forward(request).await;
-        let did_no_work =
-            failure.map_or(settings.release_on.contains(&response.status().as_u16()), Failure::never_left);
+        let released =
+            settings.release_on.contains(&status_of(&response)) || is_in_flight(response.status(), response.headers());
+        let did_no_work = failure.map_or(released, Failure::never_left);
         let (sql, args, response) = match (did_no_work, failure) {
             (true, _) => (GIVE_BACK, claim.owning(), response.map(Answer::passed)),
             (false, Some(_)) => (MARK_UNKNOWN, claim.owning(), response.map(Answer::passed)),
@@ -104,6 +109,16 @@ impl Front {
         // The caller gets its answer even if the store is away, and the write goes on trying.
         let _ = tokio::time::timeout(PATIENCE, self.record(tasks, sql, args)).await;
         response
+    }
+
+    /// A claim that failed may commit all the same, even later, and its request will never leave.
+    fn undo(&self, args: Vec<Value>) {
+        let (store, policy) = (self.ledger.store.clone(), self.undoing.clone());
+        tokio::spawn(Context::default().scope(async move {
+            let give_back =
+                |_| async { store.write(GIVE_BACK, args.clone()).await.ok().filter(|rows| !rows.is_empty()).ok_or(()) };
+            policy.idempotent(give_back).when(|()| true).await.is_ok()
+        }));
     }
 
     fn record(&self, tasks: &TaskTracker, sql: Sql, args: Vec<Value>) -> tokio::task::JoinHandle<()> {

@@ -81,7 +81,7 @@ impl<DB: Database> Keys<DB> {
         request: &[u8],
         operation: impl AsyncFnOnce(&mut DB::Connection) -> Result<T, E>,
     ) -> Result<T, OnceError<E>> {
-        let claim = Claim::new(scope.into(), key.clone(), &[request])?;
+        let claim = Claim::new(&self.ledger.settings.namespace, scope.into(), key.clone(), &[request])?;
         let (mut open, _pass) = match self.enter(&claim).await? {
             Entry::Claimed(open, pass) => (open, pass),
             Entry::Done(stored) => return Ok(serde_json::from_slice(&stored.body.unwrap_or_default())?),

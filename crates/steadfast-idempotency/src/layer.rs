@@ -12,7 +12,7 @@ use http::{Request, Response};
 use sqlx::Pool;
 use steadfast::InvalidSetting;
 use steadfast_http::BoxError;
-use steadfast_http::internal::{Problem, is_grpc, is_server_error};
+use steadfast_http::internal::{Problem, is_grpc, is_server_error, status_of};
 use steadfast_store::internal::Store;
 use steadfast_store::{Database, Error, sql};
 use tokio::time::Instant;
@@ -23,11 +23,11 @@ use crate::ledger::Entry;
 use crate::records::Claim;
 use crate::request::Reading;
 use crate::stored::capture;
-use crate::tx::Lender;
+use crate::tx::{Lender, LentBody};
 use crate::{Keys, Scope, Settings, Snapshot};
 
 /// The time for a keyed request's body to arrive, and for its answer's body to be made.
-const BODY_TIME: Duration = Duration::from_secs(30);
+pub(crate) const BODY_TIME: Duration = Duration::from_secs(30);
 
 /// A layer that runs each POST or PATCH with an `Idempotency-Key` once, in a transaction that handlers take as
 /// [`Tx`](crate::Tx). Put it inside the layer that authenticates, since a replay reaches nothing further in.
@@ -78,15 +78,18 @@ impl<DB: Database> Idempotency<DB> {
                     Err(refusal) => return Ok(refusal.response::<Body>(grpc).map(Body::new)),
                 },
             };
-        let lender = Arc::new(Lender { keys: self.keys.clone(), open: Arc::new(open.into()) });
+        let body = LentBody::default();
+        if claim.is_none() {
+            request = request.map(|unread| body.lend(unread));
+        }
+        let lender = Arc::new(Lender { keys: self.keys.clone(), open: Arc::new(open.into()), body });
         request.extensions_mut().insert(lender.clone());
         let response = inner.call(request).await?.map(Body::new);
 
         let Ok(open) = lender.open.try_lock().map(|mut open| open.take()) else {
             return Ok(own_error("the handler kept its Tx past its answer, so nothing was committed", grpc));
         };
-        let failed =
-            is_server_error(&response) || self.keys.ledger.settings.release_on.contains(&response.status().as_u16());
+        let failed = is_server_error(&response) || self.keys.ledger.settings.release_on.contains(&status_of(&response));
         Ok(match open.filter(|_| !failed) {
             Some(open) => self.commit(open, claim.as_ref().map(|(claim, _)| claim), response, grpc).await,
             None => response,
@@ -103,6 +106,7 @@ impl<DB: Database> Idempotency<DB> {
         let (committed, response) = match claim {
             Some(claim) => {
                 match capture(response, self.keys.ledger.settings.max_body, Instant::now() + BODY_TIME).await {
+                    Some((stored, response)) if stored.failed_in_trailers() => return response.map(Body::new),
                     Some((stored, response)) => (self.keys.commit(open, claim, stored).await, response.map(Body::new)),
                     None => return own_error("the answer broke off, so nothing was committed", grpc),
                 }

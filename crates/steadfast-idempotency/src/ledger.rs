@@ -10,15 +10,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::counters::{Counters, Outcome};
 use crate::gate::{Gates, Pass};
-use crate::records::{self, Claim, Found};
+use crate::records::{Claim, EXPIRE, Found};
 use crate::stored::Stored;
 use crate::{Refusal, Settings};
 
 /// How often a duplicate looks for the result of another process.
 const POLL: Duration = Duration::from_millis(25);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
-/// Small, so that no other writer waits long behind it.
-const EXPIRY_BATCH: u32 = 500;
 
 #[derive(Debug)]
 pub(crate) struct Ledger {
@@ -43,7 +41,12 @@ impl Ledger {
     /// Starts deleting expired keys, for as long as this ledger lives. It needs a runtime, which `new` may not have.
     pub(crate) fn start_expiry(&self) {
         let interval = self.settings.ttl.clamp(Duration::from_secs(1), EXPIRY_INTERVAL);
-        self.expiry.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(keep_expiring(self.store.clone(), interval))));
+        self.expiry.get_or_init(|| {
+            let store = self.store.clone();
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                store.keep_deleting("expired keys", EXPIRE, Vec::new(), interval).await
+            }))
+        });
     }
 
     /// `take` tries the claim statement once, and gives whatever holds the claim if it won.
@@ -102,20 +105,4 @@ impl Ledger {
 
 fn replayable<T>(stored: Stored) -> Result<Entry<T>, Refusal> {
     if stored.body.is_some() { Ok(Entry::Done(stored)) } else { Err(Refusal::NotReplayable) }
-}
-
-async fn keep_expiring(store: Store, interval: Duration) {
-    loop {
-        let started = Instant::now();
-        let pause = match records::expire(&store, EXPIRY_BATCH).await {
-            // With a backlog, other writers still get half of the time.
-            Ok(deleted) if deleted >= EXPIRY_BATCH as usize => started.elapsed(),
-            Ok(_) => interval,
-            Err(error) => {
-                tracing::warn!(target: "steadfast", "cannot delete expired keys: {error}");
-                interval
-            }
-        };
-        sleep(pause).await;
-    }
 }

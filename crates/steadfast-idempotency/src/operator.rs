@@ -7,10 +7,10 @@ use steadfast_store::{Error, args, sql};
 macro_rules! listing {
     ($($condition:tt)+) => {
         sql!(
-            "SELECT key, scope, status, created_at, expires_at, CAST(length(body) AS BIGINT) AS bytes,
+            "SELECT key, scope, namespace, request, status, created_at, expires_at, CAST(length(body) AS BIGINT) AS bytes,
                     CASE WHEN held_until IS NULL THEN 'done' WHEN held_until >" now "THEN 'running' ELSE 'unknown' END AS state
-             FROM steadfast_keys WHERE" $($condition)+ "AND ($1 IS NULL OR scope = $1) AND (key, scope) > ($2, $3)
-             ORDER BY key, scope LIMIT $4"
+             FROM steadfast_keys WHERE" $($condition)+ "AND ($1 IS NULL OR scope = $1) AND (key, scope, namespace) > ($2, $3, $4)
+             ORDER BY key, scope, namespace LIMIT $5"
         )
     };
 }
@@ -25,8 +25,7 @@ const HELD: Sql = sql!(
     "SELECT count(*) AS held, count(CASE WHEN held_until <=" now "THEN 1 END) AS unknown
      FROM steadfast_keys WHERE held_until IS NOT NULL"
 );
-const RELEASE: Sql =
-    sql!("DELETE FROM steadfast_keys WHERE key = $1 AND scope = $2 AND ($3 = 1 OR held_until <=" now ") RETURNING 1");
+const RELEASE: Sql = sql!("DELETE FROM steadfast_keys WHERE key = $1 AND scope = $2 AND namespace = $3 AND ($4 = 1 OR held_until <=" now ") RETURNING 1");
 
 /// Which keys to list.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +49,10 @@ pub struct Summary {
     pub key: String,
     /// Whose it is.
     pub scope: String,
+    /// The service that it was sent to.
+    pub namespace: String,
+    /// The method and the path.
+    pub request: Option<String>,
     /// `running`, `done` or `unknown`.
     pub state: String,
     /// The stored answer's status.
@@ -71,12 +74,12 @@ pub struct Held {
     pub unknown: i64,
 }
 
-/// Keys in order, after the given key and scope.
+/// Keys in order, after the given key, scope and namespace.
 pub async fn list(
     store: &Store,
     filter: Filter<'_>,
     scope: Option<&str>,
-    after: (&str, &str),
+    after: [&str; 3],
     limit: u32,
 ) -> Result<Vec<Summary>, Error> {
     let (sql, after) = match filter {
@@ -84,12 +87,14 @@ pub async fn list(
         Filter::Done => (DONE, after),
         Filter::Running => (RUNNING, after),
         Filter::Unknown => (UNKNOWN, after),
-        Filter::Named(key) => (NAMED, (key, "")),
+        Filter::Named(key) => (NAMED, [key, "", ""]),
     };
     let summary = |row: &Row| {
         Ok(Summary {
             key: row.get("key")?,
             scope: row.get("scope")?,
+            namespace: row.get("namespace")?,
+            request: row.get("request")?,
             state: row.get("state")?,
             status: row.get("status")?,
             bytes: row.get("bytes")?,
@@ -97,7 +102,7 @@ pub async fn list(
             expires_at: row.get("expires_at")?,
         })
     };
-    store.read(sql, args![scope, after.0, after.1, limit]).await?.iter().map(summary).collect()
+    store.read(sql, args![scope, after[0], after[1], after[2], limit]).await?.iter().map(summary).collect()
 }
 
 /// Counts the keys that have no result.
@@ -108,6 +113,6 @@ pub async fn held(store: &Store) -> Result<Held, Error> {
 }
 
 /// Frees a key whose outcome is unknown, or with `force` any key. Says whether it did.
-pub async fn release(store: &Store, key: &str, scope: &str, force: bool) -> Result<bool, Error> {
-    Ok(!store.write(RELEASE, args![key, scope, force]).await?.is_empty())
+pub async fn release(store: &Store, found: &Summary, force: bool) -> Result<bool, Error> {
+    Ok(!store.write(RELEASE, args![&found.key, &found.scope, &found.namespace, force]).await?.is_empty())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use steadfast::Key;
 use steadfast_store::internal::{Sql, Store, Value};
-use steadfast_store::{Error, args, sql};
+use steadfast_store::{args, sql};
 
 use crate::Refusal;
 use crate::stored::Stored;
@@ -15,11 +15,11 @@ const MAX_SCOPE: usize = 255;
 /// Takes a key that is free or has expired, in one atomic step. On PostgreSQL an insert would wait, with its connection,
 /// for another transaction that has inserted the same key. The advisory lock turns that wait into "not claimed".
 pub const CLAIM: Sql = sql!(
-    "INSERT INTO steadfast_keys (key, scope, fingerprint, owner, created_at, held_until)
-     SELECT $1, $2, $3, $4," now "," now "+ $5
-     WHERE" ["true", "pg_try_advisory_xact_lock(hashtextextended($1 || chr(10) || $2, 'steadfast_keys'::regclass::oid::bigint))"]
-    "ON CONFLICT (key, scope) DO UPDATE
-     SET fingerprint = excluded.fingerprint, owner = excluded.owner, created_at = excluded.created_at,
+    "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, request, created_at, held_until)
+     SELECT $1, $2, $3, $4, $5, $6," now "," now "+ $7
+     WHERE" ["true", "pg_try_advisory_xact_lock(hashtextextended($1 || chr(10) || $2 || chr(10) || $3, 'steadfast_keys'::regclass::oid::bigint))"]
+    "ON CONFLICT (key, scope, namespace) DO UPDATE
+     SET request = excluded.request, fingerprint = excluded.fingerprint, owner = excluded.owner, created_at = excluded.created_at,
          held_until = excluded.held_until, expires_at = NULL, status = NULL, headers = NULL, body = NULL, trailers = NULL
      WHERE steadfast_keys.expires_at <= excluded.created_at
      RETURNING 1"
@@ -28,21 +28,22 @@ pub const CLAIM: Sql = sql!(
 /// Stores the result, even one that comes late, unless the key has been released meanwhile.
 pub const COMPLETE: Sql = sql!(
     "UPDATE steadfast_keys
-     SET held_until = NULL, expires_at =" now "+ $4, status = $5, headers = $6, body = $7, trailers = $8
-     WHERE key = $1 AND scope = $2 AND owner = $3"
+     SET held_until = NULL, expires_at =" now "+ $5, status = $6, headers = $7, body = $8, trailers = $9
+     WHERE key = $1 AND scope = $2 AND namespace = $3 AND owner = $4"
 );
 
-pub(crate) const GIVE_BACK: Sql = sql!("DELETE FROM steadfast_keys WHERE key = $1 AND scope = $2 AND owner = $3");
+pub(crate) const GIVE_BACK: Sql =
+    sql!("DELETE FROM steadfast_keys WHERE key = $1 AND scope = $2 AND namespace = $3 AND owner = $4 RETURNING 1");
 
 pub(crate) const MARK_UNKNOWN: Sql =
-    sql!("UPDATE steadfast_keys SET held_until = 0 WHERE key = $1 AND scope = $2 AND owner = $3");
+    sql!("UPDATE steadfast_keys SET held_until = 0 WHERE key = $1 AND scope = $2 AND namespace = $3 AND owner = $4");
 
 const FIND: Sql = sql!(
     "SELECT fingerprint, held_until -" now "AS held_for, status, headers, body, trailers FROM steadfast_keys
-     WHERE key = $1 AND scope = $2 AND (expires_at IS NULL OR expires_at >" now ")"
+     WHERE key = $1 AND scope = $2 AND namespace = $3 AND (expires_at IS NULL OR expires_at >" now ")"
 );
 
-const EXPIRE: Sql = sql!(
+pub(crate) const EXPIRE: Sql = sql!(
     "DELETE FROM steadfast_keys WHERE" ["rowid IN (SELECT rowid", "ctid = ANY (ARRAY (SELECT ctid"]
     "FROM steadfast_keys WHERE expires_at <=" now "ORDER BY expires_at LIMIT $1" [")", "FOR UPDATE SKIP LOCKED))"]
     "RETURNING 1"
@@ -53,7 +54,10 @@ const EXPIRE: Sql = sql!(
 pub struct Claim {
     key: Key,
     scope: String,
+    namespace: String,
     fingerprint: [u8; 32],
+    /// The method and the path, if it is HTTP.
+    pub(crate) request: Option<String>,
     owner: i64,
 }
 
@@ -74,11 +78,18 @@ fn digest(parts: &[&[u8]]) -> [u8; 32] {
 
 impl Claim {
     /// `request` is all that makes the operation what it is. Its digest is stored, so the recipe can never change.
-    pub(crate) fn new(scope: String, key: Key, request: &[&[u8]]) -> Result<Self, Refusal> {
+    pub(crate) fn new(namespace: &str, scope: String, key: Key, request: &[&[u8]]) -> Result<Self, Refusal> {
         if !(1..=MAX_SCOPE).contains(&scope.len()) || scope.contains(char::is_control) {
             return Err(Refusal::InvalidScope);
         }
-        Ok(Self { key, scope, fingerprint: digest(request), owner: fastrand::i64(..) })
+        Ok(Self {
+            key,
+            scope,
+            namespace: namespace.into(),
+            request: None,
+            fingerprint: digest(request),
+            owner: fastrand::i64(..),
+        })
     }
 
     /// The same for all of its duplicates.
@@ -87,11 +98,19 @@ impl Claim {
     }
 
     pub(crate) fn claiming(&self, hold: Duration) -> Vec<Value> {
-        args![self.key.as_str(), &self.scope, &self.fingerprint[..], self.owner, hold]
+        args![
+            self.key.as_str(),
+            &self.scope,
+            &self.namespace,
+            self.owner,
+            &self.fingerprint[..],
+            self.request.as_ref(),
+            hold
+        ]
     }
 
     pub(crate) fn owning(&self) -> Vec<Value> {
-        args![self.key.as_str(), &self.scope, self.owner]
+        args![self.key.as_str(), &self.scope, &self.namespace, self.owner]
     }
 
     pub(crate) fn completing(&self, ttl: Duration, result: Stored) -> Vec<Value> {
@@ -102,7 +121,7 @@ impl Claim {
     }
 
     pub(crate) async fn find(&self, store: &Store) -> Result<Found, Refusal> {
-        let Some(row) = store.read(FIND, args![self.key.as_str(), &self.scope]).await?.pop() else {
+        let Some(row) = store.read(FIND, args![self.key.as_str(), &self.scope, &self.namespace]).await?.pop() else {
             return Ok(Found::Nothing);
         };
         if row.get::<Vec<u8>>("fingerprint")? != self.fingerprint {
@@ -119,9 +138,4 @@ impl Claim {
             })),
         }
     }
-}
-
-/// Deletes at most `limit` expired keys, and says how many.
-pub(crate) async fn expire(store: &Store, limit: u32) -> Result<usize, Error> {
-    Ok(store.write(EXPIRE, args![limit]).await?.len())
 }

@@ -13,7 +13,7 @@ use crate::Scope;
 use crate::counters::Outcome;
 use crate::ledger::Ledger;
 use crate::records::Claim;
-use crate::stored::{Buffered, End, buffer};
+use steadfast_http::internal::{Buffered, End, buffer};
 
 /// What a request turned out to be.
 pub enum Reading<B, A> {
@@ -78,8 +78,9 @@ impl Ledger {
             End::Broken => return Err(Failure::UploadBroke.problem()),
         }
         let parts = [head.method.as_str(), target.path(), target.query().unwrap_or("")].map(str::as_bytes);
-        let claim = Claim::new(identity, key, &[parts[0], parts[1], parts[2], &bytes]);
-        let claim = claim.map_err(|refusal| Problem::new(400, "scope_invalid", refusal.to_string()))?;
+        let claim = Claim::new(&self.settings.namespace, identity, key, &[parts[0], parts[1], parts[2], &bytes]);
+        let mut claim = claim.map_err(|refusal| Problem::new(400, "scope_invalid", refusal.to_string()))?;
+        claim.request = Some(format!("{} {:.255}", head.method, target.path()));
         Ok(Reading::Keyed(claim, Request::from_parts(head, bytes)))
     }
 }

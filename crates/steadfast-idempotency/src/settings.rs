@@ -14,6 +14,8 @@ const MAX_BODY: usize = 256 << 20;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
+    /// The service's name. Replicas share keys only under the same one, so never change it. Default: empty.
+    pub namespace: String,
     /// Whether a POST or PATCH with no key gets a 400. Default: `false`, and it runs with no protection.
     pub required: bool,
     /// How long a result is replayed. Default: 7 days.
@@ -29,7 +31,14 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let (ttl, wait) = (Duration::from_secs(7 * 24 * 3600), Duration::from_secs(5));
-        Self { required: false, ttl, wait, release_on: vec![401, 403, 408, 429], max_body: 1 << 20 }
+        Self {
+            namespace: String::new(),
+            required: false,
+            ttl,
+            wait,
+            release_on: vec![401, 403, 408, 429],
+            max_body: 1 << 20,
+        }
     }
 }
 
@@ -38,6 +47,8 @@ impl Settings {
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let (setting, problem) = if self.ttl < Duration::from_millis(1) {
             ("ttl", "is 0, so nothing would be replayed; use a time longer than callers retry for")
+        } else if self.namespace.len() > 255 || self.namespace.contains(char::is_control) {
+            ("namespace", "is not a name; use up to 255 bytes of text")
         } else if self.wait > Duration::from_secs(3600) {
             ("wait", "is over an hour; use a shorter time")
         } else if self.release_on.iter().any(|status| !(400..600).contains(status)) {

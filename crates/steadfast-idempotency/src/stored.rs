@@ -6,10 +6,10 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, DATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body::Body;
-use http_body_util::BodyExt;
+
 use steadfast_http::Answer;
-use steadfast_http::internal::{REPLAYED, pass_up};
-use tokio::time::{Instant, timeout_at};
+use steadfast_http::internal::{Buffered, End, REPLAYED, buffer, is_server_error, pass_up};
+use tokio::time::Instant;
 
 /// A result as the table has it.
 #[derive(Debug, Default)]
@@ -19,40 +19,6 @@ pub(crate) struct Stored {
     /// `None` if it could not be kept.
     pub(crate) body: Option<Vec<u8>>,
     pub(crate) trailers: Option<Vec<u8>>,
-}
-
-pub(crate) struct Buffered {
-    pub(crate) bytes: Bytes,
-    trailers: Option<HeaderMap>,
-    pub(crate) end: End,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum End {
-    Whole,
-    TooLarge,
-    TooSlow,
-    Broken,
-}
-
-/// Reads a body until it ends or passes a limit. What was not read is still in it.
-pub(crate) async fn buffer<B: Body<Data = Bytes> + Unpin>(body: &mut B, limit: usize, until: Instant) -> Buffered {
-    let (mut bytes, mut trailers) = (Vec::new(), None);
-    let end = loop {
-        if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
-            break End::TooLarge;
-        }
-        match timeout_at(until, body.frame()).await {
-            Ok(Some(Ok(frame))) => match frame.into_data() {
-                Ok(chunk) => bytes.extend_from_slice(&chunk),
-                Err(frame) => trailers = frame.into_trailers().ok(),
-            },
-            Ok(Some(Err(_))) => break End::Broken,
-            Ok(None) => break End::Whole,
-            Err(_) => break End::TooSlow,
-        }
-    };
-    Buffered { bytes: bytes.into(), trailers, end }
 }
 
 /// Splits an answer into what to store and what to deliver, unless it breaks off. One that is too large or too slow to
@@ -89,6 +55,13 @@ where
 }
 
 impl Stored {
+    /// Whether it is a gRPC answer that ends in a server error.
+    pub(crate) fn failed_in_trailers(&self) -> bool {
+        let mut ending = Response::new(());
+        *ending.headers_mut() = decode(self.trailers.as_deref().unwrap_or_default());
+        is_server_error(&ending)
+    }
+
     pub(crate) fn replay<B>(self) -> Response<Answer<B>> {
         let body =
             Answer::own(self.body.unwrap_or_default().into()).with_trailers(self.trailers.as_deref().map(decode));

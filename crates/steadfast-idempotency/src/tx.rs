@@ -3,9 +3,15 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::FromRequestParts;
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
+use steadfast_http::Answer;
+use steadfast_http::internal::{End, Failure, buffer};
 use steadfast_http::internal::{Problem, is_grpc};
 use steadfast_store::Database;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
@@ -21,6 +27,7 @@ pub struct Tx<DB: Database>(OwnedMappedMutexGuard<Option<Open<DB>>, Open<DB>>);
 
 /// In a request's extensions. It is empty until a request with no key asks for a transaction.
 pub(crate) struct Lender<DB: Database> {
+    pub(crate) body: LentBody,
     pub(crate) keys: Keys<DB>,
     pub(crate) open: Arc<Mutex<Option<Open<DB>>>>,
 }
@@ -33,9 +40,12 @@ impl<DB: Database, S: Sync> FromRequestParts<S> for Tx<DB> {
         let misused =
             |detail| Problem::new(500, "no_transaction", detail).response::<axum::body::Body>(grpc).into_response();
         let lender = head.extensions.get::<Arc<Lender<DB>>>();
-        let Lender { keys, open } =
+        let Lender { keys, open, body } =
             &**lender.ok_or_else(|| misused("Tx needs an Idempotency layer for the same database"))?;
         let mut open = open.clone().try_lock_owned().map_err(|_| misused("this request's Tx is in use already"))?;
+        if let Err(failure) = body.read_ahead(keys.ledger.settings.max_body).await {
+            return Err(failure.problem().response::<Body>(grpc).into_response());
+        }
         let begun = match open.take() {
             Some(begun) => begun,
             None => keys.begin().await.map_err(|error| {
@@ -57,5 +67,49 @@ impl<DB: Database> Deref for Tx<DB> {
 impl<DB: Database> DerefMut for Tx<DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
         &mut self.0.0
+    }
+}
+
+/// The body of a request with no key. It streams as usual, unless the handler takes a transaction: then it is read
+/// first, so that a slow caller holds no lock and no connection.
+#[derive(Clone, Default)]
+pub(crate) struct LentBody(Arc<parking_lot::Mutex<Body>>);
+
+impl LentBody {
+    pub(crate) fn lend(&self, body: Body) -> Body {
+        *self.0.lock() = body;
+        Body::new(self.clone())
+    }
+
+    async fn read_ahead(&self, limit: usize) -> Result<(), Failure> {
+        let mut body = std::mem::take(&mut *self.0.lock());
+        let read = buffer(&mut body, limit, tokio::time::Instant::now() + crate::layer::BODY_TIME).await;
+        *self.0.lock() = Body::new(match read.end {
+            End::Whole => Answer::own(read.bytes).with_trailers(read.trailers),
+            End::TooLarge => Answer::resumed(read.bytes, body),
+            End::TooSlow => return Err(Failure::UploadStalled),
+            End::Broken => return Err(Failure::UploadBroke),
+        });
+        Ok(())
+    }
+}
+
+impl HttpBody for LentBody {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<http_body::Frame<Bytes>, axum::Error>>> {
+        Pin::new(&mut *self.0.lock()).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.lock().is_end_stream()
+    }
+
+    fn size_hint(&self) -> http_body::SizeHint {
+        self.0.lock().size_hint()
     }
 }

@@ -19,6 +19,7 @@ on_both!(
     a_disconnect_rolls_back_and_a_duplicate_waits_only_so_long,
     an_answer_too_large_to_keep_is_delivered_and_not_run_again,
     a_failed_statement_never_looks_committed,
+    a_stalled_upload_holds_no_transaction,
     an_expired_key_is_free_and_is_deleted,
     keyed_writes_get_503_while_the_database_is_away,
     the_plain_function_runs_once_and_frees_the_key_on_an_error
@@ -179,4 +180,19 @@ async fn the_plain_function_runs_once_and_frees_the_key_on_an_error(db: Db) {
         Store::Postgres(pool) => tokio::spawn(on(pool)).await.unwrap(),
     }
     assert_eq!(effects(&db).await, 1);
+}
+
+async fn a_stalled_upload_holds_no_transaction(db: Db) {
+    let url = app(&db, |_| {}).await + "/201";
+    let (_silent, body) = streamed();
+    let (client, stalled) = (Client::http1(), http::Request::post(&url));
+    let others = async {
+        for _ in 0..20 {
+            assert_eq!(post(&url, &[], "").await.status, 201);
+        }
+    };
+    tokio::select! {
+        _ = client.try_send(stalled, body) => panic!("the handler ran before its body had come"),
+        () = others => {}
+    }
 }

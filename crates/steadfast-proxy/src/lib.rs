@@ -5,6 +5,7 @@
 
 mod connect;
 mod connection;
+mod defer;
 mod forward;
 mod hop;
 mod inbound;

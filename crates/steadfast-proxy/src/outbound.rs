@@ -6,12 +6,13 @@ use std::sync::Arc;
 use http::header::RETRY_AFTER;
 use http::{Request, Response};
 use steadfast::internal::{Driver, keep_a_tenth};
-use steadfast::{Policy, Stop};
+use steadfast::{Context, Policy, Stop};
 use steadfast_http::internal::{HttpCall, sender_waits};
 use steadfast_http::{Answer, Rules};
 use tokio::time::Instant;
 
 use crate::UpstreamSettings;
+use crate::defer::Deferral;
 use crate::forward::{Forwarder, Through};
 use crate::hop::RequestBody;
 use crate::link::Links;
@@ -28,10 +29,13 @@ pub struct OutboundSettings {
     pub policy: Policy,
     /// What to retry.
     pub rules: Rules,
+    /// The queue that takes the calls which fail.
+    pub defer_to: Option<String>,
 }
 
 pub(crate) struct Outbound {
     pub(crate) links: Arc<Links>,
+    pub(crate) deferral: Option<Deferral>,
     pub(crate) rules: Rules,
 }
 
@@ -41,8 +45,47 @@ impl Outbound {
         forwarder: &Arc<Forwarder>,
         request: Request<RequestBody>,
     ) -> Response<Answer<Relay>> {
+        match &self.deferral {
+            Some(deferral) => Box::pin(self.call_or_defer(deferral, forwarder, request)).await,
+            None => self.call_in(self.links.context(request.headers()), forwarder, request).await,
+        }
+    }
+
+    async fn call_or_defer(
+        &self,
+        deferral: &Deferral,
+        forwarder: &Arc<Forwarder>,
+        mut request: Request<RequestBody>,
+    ) -> Response<Answer<Relay>> {
+        let (linked, timeout) = (self.links.context(request.headers()), forwarder.upstream.policy.settings().timeout);
+        let job = match deferral.prepare(&mut request, self.rules.replay_limit, timeout).await {
+            Ok(Some(job)) => job,
+            Ok(None) => return self.call_in(linked, forwarder, request).await,
+            Err(failure) => return failure.problem().response(false),
+        };
+        // A call that ends in the queue has not given up.
+        let own = Context::new(linked.deadline());
+        let response = self.call_in(own.clone(), forwarder, request).await;
+        if own.gave_up()
+            && response.status().is_server_error()
+            && let Some(accepted) = deferral.accept(job).await
+        {
+            return accepted;
+        }
+        if own.gave_up() {
+            linked.give_up();
+        }
+        response
+    }
+
+    async fn call_in(
+        &self,
+        context: Context,
+        forwarder: &Arc<Forwarder>,
+        request: Request<RequestBody>,
+    ) -> Response<Answer<Relay>> {
         let deadline = sender_waits(request.headers()).map(|wait| Instant::now() + keep_a_tenth(wait));
-        let context = self.links.context(request.headers()).within(deadline);
+        let context = context.within(deadline);
         let deadline = context.deadline();
         let policy = &forwarder.upstream.policy;
         let mut concluded =

@@ -38,10 +38,22 @@ enum Role {
 
 impl Route {
     /// An outbound route.
-    pub fn outbound(settings: OutboundSettings, links: Arc<Links>) -> Result<Self, TlsError> {
-        let OutboundSettings { listen, upstream, policy, rules } = settings;
+    pub fn outbound(
+        settings: OutboundSettings,
+        links: Arc<Links>,
+        queues: &[Arc<steadfast_queue::internal::Handle>],
+    ) -> Result<Self, TlsError> {
+        let OutboundSettings { listen, upstream, policy, rules, defer_to } = settings;
+        let queue = queues.iter().find(|handle| Some(&handle.queue.name) == defer_to.as_ref());
+        let deferral = queue.map(|queue| crate::defer::Deferral::new(queue.clone(), &upstream.origins));
         let upstream = Arc::new(Upstream::new(upstream, policy)?);
-        Ok(Self { listen, upstream, tls: None, via: Via::new(), role: Role::Outbound(Outbound { rules, links }) })
+        Ok(Self {
+            listen,
+            upstream,
+            tls: None,
+            via: Via::new(),
+            role: Role::Outbound(Outbound { rules, links, deferral }),
+        })
     }
 
     /// An inbound route, whose requests are linked to the calls on the outbound routes with the same `links`.

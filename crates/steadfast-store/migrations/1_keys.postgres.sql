@@ -4,6 +4,10 @@ CREATE TABLE steadfast_migrations (version BIGINT PRIMARY KEY);
 CREATE TABLE steadfast_keys (
     key         TEXT COLLATE "C" NOT NULL,
     scope       TEXT COLLATE "C" NOT NULL,
+    -- The service, so that several can share a store.
+    namespace   TEXT COLLATE "C" NOT NULL DEFAULT '',
+    -- The method and the path, for an operator.
+    request     TEXT,
     fingerprint BYTEA NOT NULL,
     -- Drawn for each claim, so that only its holder can end it.
     owner       BIGINT NOT NULL,
@@ -17,7 +21,7 @@ CREATE TABLE steadfast_keys (
     -- Null if the answer was too large to keep.
     body        BYTEA,
     trailers    BYTEA,
-    PRIMARY KEY (key, scope)
+    PRIMARY KEY (key, scope, namespace)
 );
 CREATE INDEX steadfast_keys_expiry ON steadfast_keys (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX steadfast_keys_held ON steadfast_keys (held_until) WHERE held_until IS NOT NULL;

@@ -189,7 +189,7 @@ impl Breaker {
     }
 
     /// Closed, and its latest attempt did not fail.
-    pub(crate) fn is_calm(&self) -> bool {
+    pub fn is_calm(&self) -> bool {
         self.state == BreakerState::Closed && self.failures_in_a_row == 0
     }
 

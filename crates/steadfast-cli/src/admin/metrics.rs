@@ -12,7 +12,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::status::{Inbound, Outbound, Status};
+use super::status::{Inbound, Outbound, Queue, Status};
 use crate::run::Running;
 
 type Labels = Vec<(&'static str, String)>;
@@ -30,6 +30,15 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
         status.held_keys.iter().flat_map(|held| [("running", held.running), ("unknown", held.unknown)])
     {
         page.gauge("keys_held", "Keys in the store that have no result", &[("state", state)], count as f64);
+    }
+    status.queues.iter().for_each(|queue| page.queue(queue));
+    for (queue, &waiting) in &status.undeclared_queues {
+        page.gauge(
+            "undeclared_jobs",
+            "Jobs that wait in a queue that this process does not declare",
+            &[("queue", queue)],
+            waiting as f64,
+        );
     }
     let mut text = String::new();
     match prometheus_client::encoding::prometheus_text::encode(&mut text, &page.registry) {
@@ -93,6 +102,44 @@ impl Page {
                 count as f64,
             );
         }
+    }
+
+    fn queue(&mut self, queue: &Queue) {
+        let name = ("queue", queue.name.as_str());
+        for outcome in ["done", "retry", "dead"] {
+            let count = queue.live.attempts.get(outcome).copied().unwrap_or(0);
+            self.count(
+                "queue_attempts",
+                "Attempts by this process, by what followed",
+                &[name, ("outcome", outcome)],
+                count,
+            );
+        }
+        self.gauge(
+            "queue_open_breakers",
+            "Receivers whose breaker is open",
+            &[name],
+            queue.live.open_breakers.len() as f64,
+        );
+        let Some(counts) = &queue.counts else { return };
+        for (state, jobs) in
+            [("waiting", counts.waiting), ("running", counts.running), ("done", counts.done), ("dead", counts.dead)]
+        {
+            self.gauge("queue_jobs", "Jobs in the store", &[name, ("state", state)], jobs as f64);
+        }
+        self.gauge(
+            "queue_held_back_jobs",
+            "Jobs behind another with their ordering key",
+            &[name],
+            counts.held_back as f64,
+        );
+        self.gauge(
+            "queue_oldest_due_seconds",
+            "How long the oldest due job has waited",
+            &[name],
+            counts.oldest_due_seconds,
+        );
+        self.gauge("queue_paused", "1 while the queue is paused", &[name], counts.paused.into());
     }
 
     fn count(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: u64) {

@@ -2,10 +2,10 @@
 
 mod access;
 mod metrics;
+mod queues;
 mod status;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
@@ -28,14 +28,20 @@ pub(crate) fn serve(
         .route("/healthz", get(health))
         .route("/metrics", get(metrics::scrape))
         .route("/v1/status", get(async |State(running): State<Arc<Running>>| Json(Status::of(&running).await)))
+        .merge(queues::routes())
         .fallback(async || refuse(404, "not_found", "no such route; try /healthz, /metrics or /v1/status"))
         .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings)), access::guard))
         .with_state(running);
     steadfast_proxy::serve_local(listener, app)
 }
 
+/// The jobs that wait in each queue that this process does not declare.
+pub(crate) async fn undeclared(running: &Running) -> std::collections::BTreeMap<String, i64> {
+    Status::of(running).await.undeclared_queues
+}
+
 async fn health(State(running): State<Arc<Running>>) -> Response {
-    match running.draining.load(Ordering::Relaxed) {
+    match running.draining.is_cancelled() {
         true => refuse(503, "draining", "this process is shutting down"),
         false => "ok\n".into_response(),
     }

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use serde::Serialize;
 use steadfast_idempotency::internal::{Held, held};
 use steadfast_proxy::Route;
+use steadfast_queue::internal::{Counts, Handle, Live, Operator};
 
 use crate::run::Running;
 
@@ -17,6 +18,23 @@ pub(super) struct Status {
     /// Whether the store answered, if there is one. If not, its figures are left out.
     pub(super) store_up: Option<bool>,
     pub(super) held_keys: Option<Held>,
+    pub(super) queues: Vec<Queue>,
+    pub(super) undeclared_queues: BTreeMap<String, i64>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Queue {
+    pub(super) name: String,
+    #[serde(flatten)]
+    pub(super) counts: Option<Counts>,
+    #[serde(flatten)]
+    pub(super) live: Live,
+}
+
+impl Queue {
+    pub(super) fn of(handle: &Handle, counts: Option<Counts>) -> Self {
+        Self { name: handle.queue.name.clone(), counts, live: handle.live() }
+    }
 }
 
 #[derive(Serialize)]
@@ -65,10 +83,22 @@ impl Status {
             inbound: Vec::new(),
             store_up: None,
             held_keys: None,
+            queues: Vec::new(),
+            undeclared_queues: BTreeMap::new(),
         };
         if let Some(store) = &running.store {
-            status.held_keys = held(store).await.ok();
-            status.store_up = Some(status.held_keys.is_some());
+            let operator = Operator(store);
+            let (held, counts) = tokio::join!(held(store), operator.counts());
+            (status.store_up, status.held_keys) = (Some(held.is_ok() && counts.is_ok()), held.ok());
+            let mut counts = counts.ok();
+            for handle in &running.queues {
+                status.queues.push(Queue::of(
+                    handle,
+                    counts.as_mut().map(|all| all.remove(&handle.queue.name).unwrap_or_default()),
+                ));
+            }
+            let others = counts.into_iter().flatten().map(|(name, counts)| (name, counts.waiting));
+            status.undeclared_queues = others.filter(|&(_, waiting)| waiting > 0).take(100).collect();
         }
         for route in running.server.routes() {
             match route.guard() {

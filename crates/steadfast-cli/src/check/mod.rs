@@ -2,6 +2,7 @@
 
 pub(crate) mod inbound;
 pub(crate) mod outbound;
+pub(crate) mod queue;
 
 use serde_json::json;
 
@@ -21,6 +22,7 @@ pub(crate) struct Finding {
 fn findings(config: &Config) -> Vec<Finding> {
     let outbound = config.outbound.iter().map(|route| outbound::finding(&route.value));
     outbound
+        .chain(config.queues.iter().map(queue::finding))
         .chain(config.inbound.iter().map(|route| {
             inbound::finding(&route.value, config.store.as_ref().map(|store| store.value.location.dialect()))
         }))
@@ -46,7 +48,9 @@ pub(crate) fn report(config: &Config, json: bool) -> Result<(), Exit> {
         let of = |kind: &str| {
             findings.iter().filter(|it| it.table.starts_with(kind)).map(|it| &it.figures).collect::<Vec<_>>()
         };
-        return say_json(&json!({ "outbound": of("outbound."), "inbound": of("inbound."), "warnings": warnings }));
+        return say_json(
+            &json!({ "outbound": of("outbound."), "inbound": of("inbound."), "queues": of("queue."), "warnings": warnings }),
+        );
     }
     for Finding { table, lines, .. } in &findings {
         say(format!("[{table}]\n  {}\n", lines.join("\n  ")))?;

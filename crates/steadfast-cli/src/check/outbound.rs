@@ -32,6 +32,9 @@ pub(crate) fn what_is_retried(route: &OutboundSettings) -> String {
     if !rules.refused_on.is_empty() {
         line += &format!("; any method is retried on {}", spell_statuses(&rules.refused_on).join(", "));
     }
+    if let Some(queue) = &route.defer_to {
+        line += &format!("; a keyed POST with Prefer: respond-async that fails goes to queue {queue}");
+    }
     if !rules.grpc_idempotent.is_empty() {
         line += &format!("; gRPC {} are retried on UNAVAILABLE", rules.grpc_idempotent.join(", "));
     }

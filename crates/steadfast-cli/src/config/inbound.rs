@@ -16,15 +16,16 @@ pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<InboundS
     table.set("timeout", &mut route.timeout)?;
     table.set("max_in_flight", &mut route.max_in_flight)?;
     table.set("trust_caller", &mut route.trust_caller)?;
-    route.idempotency = table.nested("idempotency", read_idempotency)?;
+    route.idempotency = table.nested("idempotency", |table| read_idempotency(table, &route.name))?;
     table.finish()?;
     route.listen = table.required("listen", listen, "\"0.0.0.0:7080\"")?;
     route.validate().map_err(|error| table.invalid(error))?;
     Ok(Placed { value: route, place: table.place("listen") })
 }
 
-fn read_idempotency(table: &mut Table<'_>) -> Result<(Scope, Settings), Exit> {
+fn read_idempotency(table: &mut Table<'_>, route: &str) -> Result<(Scope, Settings), Exit> {
     let (scope, mut settings) = (table.get("scope")?, Settings::default());
+    settings.namespace = table.get_or("namespace", route)?;
     table.set("required", &mut settings.required)?;
     table.set("ttl", &mut settings.ttl)?;
     table.set("wait", &mut settings.wait)?;

@@ -3,6 +3,7 @@
 mod expand;
 mod inbound;
 mod outbound;
+mod queue;
 mod store;
 mod table;
 mod value;
@@ -32,6 +33,7 @@ pub(crate) struct Config {
     /// 0 is one per core.
     pub(crate) threads: u16,
     pub(crate) drain: Duration,
+    pub(crate) queues: Vec<steadfast_queue::Queue>,
     pub(crate) inbound: Vec<Placed<InboundSettings>>,
     pub(crate) outbound: Vec<Placed<OutboundSettings>>,
 }
@@ -71,6 +73,7 @@ impl Default for Config {
             store: None,
             threads: 0,
             drain: Duration::from_secs(25),
+            queues: Vec::new(),
             inbound: Vec::new(),
             outbound: Vec::new(),
         }
@@ -88,8 +91,11 @@ impl Config {
             return Err(top.error("threads", format!("is over {MAX_THREADS}; use 0 for one per core")));
         }
         top.set("drain", &mut config.drain)?;
+        for (name, table) in top.named_tables("queue")? {
+            config.queues.push(queue::read(&name, table)?);
+        }
         for (name, table) in top.named_tables("outbound")? {
-            config.outbound.push(outbound::read(name, table)?);
+            config.outbound.push(outbound::read(name, table, &config.queues)?);
         }
         for (name, table) in top.named_tables("inbound")? {
             config.inbound.push(inbound::read(name, table)?);
@@ -103,7 +109,7 @@ impl Config {
     /// As [`load`](Self::load), for a file that must have something to run.
     pub(crate) fn load_to_run(path: &Path) -> Result<Self, Exit> {
         let config = Self::load(path)?;
-        if config.outbound.is_empty() && config.inbound.is_empty() {
+        if config.outbound.is_empty() && config.inbound.is_empty() && config.queues.is_empty() {
             return Err(Exit::usage(format!("{} has nothing to run; add an [outbound.NAME] table", path.display())));
         }
         Ok(config)
@@ -111,7 +117,9 @@ impl Config {
 
     /// The store, if anything in the config needs it.
     pub(crate) fn needed_store(&self) -> Option<&Placed<StoreSettings>> {
-        self.store.as_ref().filter(|_| self.inbound.iter().any(|route| route.value.idempotency.is_some()))
+        self.store
+            .as_ref()
+            .filter(|_| !self.queues.is_empty() || self.inbound.iter().any(|route| route.value.idempotency.is_some()))
     }
 
     fn check_ports(&self) -> Result<(), Exit> {

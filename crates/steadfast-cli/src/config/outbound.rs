@@ -8,15 +8,25 @@ use super::table::Table;
 use super::{DEFAULT_LISTEN, Placed, Size, Statuses};
 use crate::exit::Exit;
 
-pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<OutboundSettings>, Exit> {
+pub(super) fn read(
+    name: String,
+    mut table: Table<'_>,
+    queues: &[steadfast_queue::Queue],
+) -> Result<Placed<OutboundSettings>, Exit> {
     let listen = table.get_or("listen", DEFAULT_LISTEN)?;
     let mut upstream = read_upstream(&mut table)?;
     upstream.tls = read_tls(&mut table)?.unwrap_or_default();
     let (settings, rules) = (read_policy(name, &mut table)?, read_rules(&mut table)?);
+    let defer_to: Option<String> = table.get("defer_to")?;
     table.finish()?;
+    let sends_http =
+        |queue: &&steadfast_queue::Queue| queue.url.as_ref().is_none_or(|url| url.to_lowercase().starts_with("http"));
+    if defer_to.as_ref().is_some_and(|name| !queues.iter().filter(sends_http).any(|queue| queue.name == *name)) {
+        return Err(table.error("defer_to", "names no queue that sends by HTTP; declare one as [queue.NAME]"));
+    }
     let checked = upstream.validate().and_then(|()| rules.validate()).and_then(|()| Policy::new(settings));
     let policy = checked.map_err(|error| table.invalid(error))?;
-    Ok(Placed { value: OutboundSettings { listen, upstream, policy, rules }, place: table.place("listen") })
+    Ok(Placed { value: OutboundSettings { listen, upstream, policy, rules, defer_to }, place: table.place("listen") })
 }
 
 pub(super) fn read_upstream(table: &mut Table<'_>) -> Result<UpstreamSettings, Exit> {

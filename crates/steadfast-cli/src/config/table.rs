@@ -15,7 +15,6 @@ use super::value::FromText;
 use crate::exit::Exit;
 
 const MAX_FILE: u64 = 4 << 20;
-const MAX_NAME: usize = 64;
 
 /// Where a setting was given: a line of the file, or a flag.
 #[derive(Clone)]
@@ -183,6 +182,17 @@ impl<'a> Table<'a> {
         table.finish().map(|()| Some(result))
     }
 
+    /// A table whose keys are the user's to choose.
+    pub(crate) fn pairs(&mut self, key: &'static str) -> Result<Vec<(String, String)>, Exit> {
+        let Some(value) = self.raw(key) else { return Ok(Vec::new()) };
+        let table = self.child(key, value, format!("{key}."))?;
+        table
+            .entries
+            .iter()
+            .map(|(name, value)| Ok((name.get_ref().to_string(), table.convert(name.get_ref(), value.get_ref())?)))
+            .collect()
+    }
+
     /// The tables `[key.NAME]`.
     pub(crate) fn named_tables(&mut self, key: &'static str) -> Result<Vec<(String, Table<'a>)>, Exit> {
         let Some(value) = self.raw(key) else { return Ok(Vec::new()) };
@@ -192,11 +202,8 @@ impl<'a> Table<'a> {
             if !value.get_ref().is_table() {
                 return Err(group.error(name, format!("is not in a named table; put it under [{key}.NAME]")));
             }
-            let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
-            if !plain || !(1..=MAX_NAME).contains(&name.len()) {
-                return Err(
-                    group.error(name, format!("is not a name; use 1 to {MAX_NAME} letters, digits, _, - and ."))
-                );
+            if !steadfast_queue::internal::is_name(name) {
+                return Err(group.error(name, "is not a name; use 1 to 64 letters, digits, _, - and ."));
             }
             Ok((name.into(), group.child(name, value.get_ref(), String::new())?))
         });

@@ -6,6 +6,8 @@ use std::time::Duration;
 use steadfast::{Jitter, Trip};
 use steadfast_http::RetryWrites;
 use steadfast_proxy::{Origin, Protocol};
+use steadfast_queue::OnUnknown;
+use steadfast_queue::internal::State;
 
 const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
 
@@ -55,6 +57,21 @@ impl FromText for Duration {
                     .into())
             }
         }
+    }
+}
+
+/// So many in so long.
+pub(crate) struct Rate(pub(crate) u32, pub(crate) Duration);
+
+impl FromText for Rate {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let read = |(count, per): (&str, &str)| {
+            let per = Duration::from_text(per.trim()).or_else(|_| Duration::from_text(&format!("1{}", per.trim())));
+            Some(Self(count.trim().parse().ok()?, per.ok()?))
+        };
+        text.split_once('/')
+            .and_then(read)
+            .ok_or_else(|| "is not a rate; write it as \"100/s\", \"30/min\" or \"5/10s\"".into())
     }
 }
 
@@ -131,6 +148,8 @@ macro_rules! words {
 words! {
     bool { "true" => true, "false" => false }
     Jitter { "full" => Self::Full, "decorrelated" => Self::Decorrelated }
+    OnUnknown { "retry" => Self::Retry, "dead" => Self::Dead }
+    State { "waiting" => Self::Waiting, "running" => Self::Running, "done" => Self::Done, "dead" => Self::Dead }
     Trip { "dead" => Self::Dead, "ratio" => Self::Ratio }
     RetryWrites { "never" => Self::Never, "keyed" => Self::Keyed, "always" => Self::Always }
     Protocol { "auto" => Self::Auto, "http1" => Self::Http1, "http2" => Self::Http2 }

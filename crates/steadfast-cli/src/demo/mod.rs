@@ -3,6 +3,7 @@
 mod keys;
 mod retries;
 mod stage;
+mod webhooks;
 
 use clap::Args;
 use serde_json::{Map, Value, json};
@@ -36,6 +37,7 @@ pub(crate) async fn run(flags: Flags) -> Result<(), Exit> {
     show(retries::dead_service().await?)?;
     show(retries::lost_answers().await?)?;
     show(keys::retried_orders().await?)?;
+    show(webhooks::through_an_outage().await?)?;
     match flags.json {
         true => say_json(&json!({ "cases": cases })),
         false => say("Try it on a service of your own: steadfast proxy http://127.0.0.1:8000"),

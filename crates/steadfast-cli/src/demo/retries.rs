@@ -88,6 +88,10 @@ impl Orders {
         times == 1 && orders.len().is_multiple_of(5)
     }
 
+    pub(super) fn distinct(&self) -> f64 {
+        self.0.lock().len() as f64
+    }
+
     pub(super) fn placed_twice(&self) -> f64 {
         self.0.lock().values().filter(|&&times| times > 1).count() as f64
     }

@@ -57,7 +57,7 @@ impl Stage {
     /// An outbound route with the default policy.
     pub(super) async fn steadfast_hop(&mut self, upstream: &str, rules: Rules) -> Result<String, Exit> {
         let upstream = UpstreamSettings::new(vec![upstream.parse().map_err(Exit::failure)?]);
-        let route = OutboundSettings { listen: ANY_PORT, upstream, policy: Policy::default(), rules };
+        let route = OutboundSettings { listen: ANY_PORT, upstream, policy: Policy::default(), rules, defer_to: None };
         self.route(Config { outbound: vec![placed(route)], ..Config::default() }).await
     }
 

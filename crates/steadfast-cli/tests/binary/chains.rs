@@ -149,10 +149,7 @@ async fn an_inbound_route_keeps_the_host_never_retries_and_can_distrust_its_call
 #[tokio::test]
 async fn grpc_goes_through_both_routes_with_mutual_tls_between_them() {
     let (authority, folder) = (Authority::default(), Folder::new());
-    let (cert, key) = authority.issue();
-    for (name, contents) in [("ca.pem", authority.pem()), ("me.pem", cert), ("me.key", key)] {
-        folder.write(name, contents);
-    }
+    folder.write_certificates(&authority);
     let tls = "tls = { ca = 'ca.pem', cert = 'me.pem', key = 'me.key' }";
     let service = grpc::Server::start(Guard::default(), |n| (n % 2 == 0).then_some((grpc::Code::Unavailable, "")));
     let sidecar = folder.serve(&inbound(&service.url, tls)).await;

@@ -40,6 +40,16 @@ async fn a_wrong_setting_gets_one_error_with_its_line_and_a_remedy() {
     assert_refused(&format!("admin = '0.0.0.0:1'\n{ROUTE}"), ":1: admin is open to other machines; set an admin_token")
         .await;
     assert_refused(&format!("x = {}", "[".repeat(100_000)), ":1: this is not valid TOML").await;
+    for (line, message) in [
+        ("rate = 100", "rate is not a rate"),
+        ("rate = '0/s'", "rate is out of range"),
+        ("url = 'ftp://me:s3cret@localhost'", "url has a scheme"),
+        ("secret = 's3cret!'", "secret is not 1 to 8 secrets in base64"),
+        ("headers = { A = 's3cret' }", "headers are sent only to the origin of url"),
+    ] {
+        assert_refused(&format!("[queue.hooks]\n{line}"), &format!(":2: {message}")).await;
+    }
+    assert_refused(&format!("{ROUTE}defer_to = 'none'"), ":3: defer_to names no queue").await;
     assert_refused("", "has nothing to run").await;
 }
 
@@ -122,4 +132,5 @@ async fn the_demo_measures_what_it_says() {
     assert!(matches!(column(1, "requests_per_call")[..], [1.0, 27.0, 0.0..0.5]), "{cases}");
     assert_eq!(column(2, "placed_twice"), [0.0, 20.0, 0.0]);
     assert_eq!((column(3, "orders_confirmed"), column(3, "placed_twice")), (vec![50.0, 50.0], vec![10.0, 0.0]));
+    assert_eq!(column(4, "lost"), [100.0, 0.0]);
 }

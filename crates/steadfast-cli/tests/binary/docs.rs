@@ -25,10 +25,7 @@ pub(crate) fn blocks(language: &str) -> Vec<String> {
 #[tokio::test]
 async fn every_config_example_is_valid() {
     let (authority, folder) = (Authority::default(), Folder::new());
-    let (cert, key) = authority.issue();
-    for (name, contents) in [("ca.pem", authority.pem()), ("me.pem", cert), ("me.key", key)] {
-        folder.write(name, contents);
-    }
+    folder.write_certificates(&authority);
     let configs: Vec<_> = blocks("toml").into_iter().filter(|block| !block.starts_with("[dependencies]")).collect();
     assert!(!configs.is_empty());
     for config in configs {

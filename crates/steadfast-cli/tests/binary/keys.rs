@@ -12,8 +12,17 @@ on_both!(
     a_claimed_request_outlives_its_callers_deadline,
     bad_input_gets_its_own_problem_and_reaches_no_handler,
     an_outage_fails_keyed_writes_only_and_loses_no_answer,
-    a_newer_store_is_named_at_start
+    a_newer_store_is_named_at_start,
+    two_services_in_one_store_do_not_share_keys
 );
+
+async fn two_services_in_one_store_do_not_share_keys(db: Db) {
+    let service = Server::statuses(&[201]);
+    for (settings, forwarded) in [("", 1), ("namespace = 'other'", 2), ("namespace = 'front'", 2)] {
+        post(&front(&db, &service.url, "", settings).await.url, KEYED, "").await;
+        assert_eq!(service.count(), forwarded);
+    }
+}
 
 pub(crate) const KEYED: &[(&str, &str)] = &[("idempotency-key", "k"), ("x-account-id", "7")];
 
@@ -172,6 +181,9 @@ async fn a_store_that_cannot_be_used_is_named_and_left_untouched() {
     }
     assert_eq!(std::fs::read_to_string(folder.path("notes.db")).unwrap(), notes);
     assert_refused("store = 'mysql://me:s3cret@localhost'", ":1: store is neither SQLite nor PostgreSQL").await;
+    assert_refused("store = 'postgres://localhost/app?sslmod=require'", ":1: store has an option that is not known")
+        .await;
+    assert_refused("store = 'postgres://me:12/s3cret@localhost/app'", "not percent-encoded").await;
     let keyed = |line| format!("{}[inbound.front.idempotency]\n{line}", inbound("http://localhost", ""));
     assert_refused(&keyed(""), ":5: idempotency.scope is missing").await;
     assert_refused(&keyed("scope = 'Authorization'"), ":6: idempotency.scope is a credential").await;

@@ -10,6 +10,8 @@ mod forwarding;
 mod keys;
 mod keys_under_crashes;
 mod process;
+mod queues;
+mod queues_under_load;
 mod retries;
 mod streams;
 mod tls;

@@ -44,9 +44,23 @@ impl Folder {
         std::fs::write(self.path(name), contents).unwrap();
     }
 
+    /// `ca.pem`, and `me.pem` with `me.key` from that authority.
+    pub(crate) fn write_certificates(&self, authority: &steadfast_testkit::Authority) {
+        let (cert, key) = authority.issue();
+        for (name, contents) in [("ca.pem", authority.pem()), ("me.pem", cert), ("me.key", key)] {
+            self.write(name, contents);
+        }
+    }
+
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_steadfast"));
-        command.args(args).current_dir(self.0.path()).env_clear().env("TOKEN", "s3cret").kill_on_drop(true);
+        command
+            .args(args)
+            .current_dir(self.0.path())
+            .env_clear()
+            .env("TOKEN", "s3cret")
+            .env("WEBHOOK_SECRET", "whsec_AAAA")
+            .kill_on_drop(true);
         command
     }
 

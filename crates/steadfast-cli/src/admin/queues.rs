@@ -1,0 +1,211 @@
+//! The admin routes of the queues.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{Path, Query, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use steadfast_http::internal::{End, Failure, Problem, buffer, idempotency_key, text};
+use steadfast_queue::internal::{Filter, Handle, MAX_PAYLOAD, Operator, State as JobState};
+use steadfast_queue::{Error, Job};
+use tokio::sync::Semaphore;
+
+use super::status::Queue;
+use crate::config::flag;
+use crate::output::dated;
+use crate::run::Running;
+
+const UPLOAD_TIME: std::time::Duration = std::time::Duration::from_secs(30);
+const MAX_PAGE: u32 = 1000;
+/// The KiB of payloads that may be in memory at once.
+static UPLOADS: Semaphore = Semaphore::const_new(256 << 10);
+
+type Shared = State<Arc<Running>>;
+type Named = Result<Path<String>, PathRejection>;
+type Options<T> = Result<Query<T>, QueryRejection>;
+type Answer = Result<Json<Value>, Refused>;
+
+pub(super) fn routes() -> Router<Arc<Running>> {
+    Router::new()
+        .route("/v1/queues/{queue}", get(counts))
+        .route("/v1/queues/{queue}/jobs", get(list).post(add))
+        .route("/v1/queues/{queue}/redrive", post(redrive))
+        .route("/v1/queues/{queue}/pause", post(|running, name| pause(running, name, true)))
+        .route("/v1/queues/{queue}/resume", post(|running, name| pause(running, name, false)))
+        .route("/v1/jobs/{id}", get(show))
+}
+
+struct Refused(Problem);
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        self.0.response::<Body>(false).into_response()
+    }
+}
+
+impl From<steadfast_store::Error> for Refused {
+    fn from(error: steadfast_store::Error) -> Self {
+        tracing::warn!(target: "steadfast", "the store failed: {error}");
+        Self(Problem::new(503, "store_unavailable", "the store is unavailable or full; try again"))
+    }
+}
+
+impl From<QueryRejection> for Refused {
+    fn from(rejection: QueryRejection) -> Self {
+        wrong(rejection.body_text())
+    }
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        let (status, name) = match error {
+            Error::Store(error) => return error.into(),
+            Error::TooLarge => (413, "body_too_large"),
+            Error::KeyReused => (422, "key_reused"),
+            _ => (400, "job_invalid"),
+        };
+        Self(Problem::new(status, name, error.to_string()))
+    }
+}
+
+fn wrong(detail: String) -> Refused {
+    Refused(Problem::new(400, "query_invalid", detail))
+}
+
+fn declared(running: &Running, name: Named) -> Result<(&Arc<Handle>, Operator<'_>), Refused> {
+    let name = name.map(|Path(name)| name).unwrap_or_default();
+    let found =
+        running.queues.iter().find(|handle| handle.queue.name == name).zip(running.store.as_ref().map(Operator));
+    found.ok_or_else(|| {
+        Refused(Problem::new(
+            404,
+            "queue_unknown",
+            format!("there is no queue {name:.64}; declare it in the config file"),
+        ))
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewJob {
+    url: Option<String>,
+    destination: Option<String>,
+    ordering_key: Option<String>,
+    delay: Option<String>,
+}
+
+async fn add(
+    State(running): Shared,
+    name: Named,
+    options: Options<NewJob>,
+    headers: HeaderMap,
+    mut body: Body,
+) -> Result<(StatusCode, Json<Value>), Refused> {
+    let ((handle, _), Query(options)) = (declared(&running, name)?, options?);
+    let given = |value: Option<String>| value.filter(|value| !value.is_empty());
+    let delay = given(options.delay)
+        .map(|delay| flag(&delay))
+        .transpose()
+        .map_err(|problem| wrong(format!("delay is wrong: {problem}")))?;
+    let key = idempotency_key(&headers).map_err(Refused)?;
+
+    let size = axum::body::HttpBody::size_hint(&body).exact().unwrap_or(u64::MAX).min(MAX_PAYLOAD as u64);
+    let until = tokio::time::Instant::now() + UPLOAD_TIME;
+    let room = tokio::time::timeout_at(until, UPLOADS.acquire_many((size >> 10) as u32 + 1)).await;
+    let _room = room.map_err(|_| Refused(Problem::not_admitted(steadfast::Stop::Overloaded)))?;
+    let read = buffer(&mut body, MAX_PAYLOAD, until).await;
+    match read.end {
+        End::Whole => {}
+        End::TooLarge => return Err(Error::TooLarge.into()),
+        End::TooSlow => return Err(Refused(Failure::UploadStalled.problem())),
+        End::Broken => return Err(Refused(Failure::UploadBroke.problem())),
+    }
+    let parent =
+        text(&headers, &HeaderName::from_static("traceparent")).filter(|parent| (1..256).contains(&parent.len()));
+    let job = Job::new(&handle.queue.name, text(&headers, &CONTENT_TYPE).unwrap_or("application/json"), read.bytes);
+    let job = given(options.url).into_iter().fold(job, Job::url);
+    let job = given(options.destination).into_iter().fold(job, Job::destination);
+    let job = given(options.ordering_key).into_iter().fold(job, Job::ordering_key);
+    let job = parent
+        .into_iter()
+        .fold(key.into_iter().fold(delay.into_iter().fold(job, Job::delay), Job::key), Job::traceparent);
+    Ok((StatusCode::ACCEPTED, Json(json!({ "id": handle.add(job).await?.to_string() }))))
+}
+
+async fn counts(State(running): Shared, name: Named) -> Answer {
+    let (handle, operator) = declared(&running, name)?;
+    let counts = operator.counts().await?.remove(&handle.queue.name).unwrap_or_default();
+    Ok(Json(json!(Queue::of(handle, Some(counts)))))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Page {
+    state: Option<JobState>,
+    destination: Option<String>,
+    status: Option<u16>,
+    after: Option<i64>,
+    limit: Option<u32>,
+}
+
+async fn list(State(running): Shared, name: Named, options: Options<Page>) -> Answer {
+    let ((handle, operator), Query(Page { state, destination, status, after, limit })) =
+        (declared(&running, name)?, options?);
+    let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=MAX_PAGE).contains(limit));
+    let limit = limit.ok_or_else(|| wrong(format!("limit must be from 1 to {MAX_PAGE}")))?;
+    Ok(Json(dated(
+        &operator
+            .list(&handle.queue.name, &Filter { state, id: None, destination, status }, after.unwrap_or(0), limit)
+            .await?,
+    )))
+}
+
+async fn show(State(running): Shared, id: Result<Path<i64>, PathRejection>) -> Answer {
+    let job = match (&running.store, id) {
+        (Some(store), Ok(Path(id))) => Operator(store).show(id).await?,
+        _ => None,
+    };
+    job.map(|job| Json(dated(&job))).ok_or(Refused(Problem::new(
+        404,
+        "job_unknown",
+        "there is no such job; a finished one is deleted after keep_done",
+    )))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Redrive {
+    id: Option<i64>,
+    destination: Option<String>,
+    status: Option<u16>,
+    #[serde(default)]
+    new_key: bool,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+async fn redrive(State(running): Shared, name: Named, options: Options<Redrive>, body: axum::body::Bytes) -> Answer {
+    let ((handle, operator), Query(Redrive { id, destination, status, new_key, dry_run })) =
+        (declared(&running, name)?, options?);
+    // Ignoring a dry_run that was put in the body would redrive everything.
+    if !matches!(body.trim_ascii(), b"" | b"{}") {
+        return Err(wrong("the options of a redrive go in the query, not in the body".into()));
+    }
+    let count = operator
+        .redrive(&handle.queue.name, &Filter { state: None, id, destination, status }, new_key, dry_run)
+        .await?;
+    Ok(Json(json!({ "redriven": count, "dry_run": dry_run })))
+}
+
+async fn pause(State(running): Shared, name: Named, paused: bool) -> Answer {
+    let (handle, operator) = declared(&running, name)?;
+    operator.pause(&handle.queue.name, paused).await?;
+    Ok(Json(json!({ "paused": paused })))
+}

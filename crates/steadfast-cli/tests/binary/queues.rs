@@ -1,0 +1,280 @@
+//! The ways into a queue, and delivery by HTTP and SMTP, on both databases.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use serde_json::Value;
+use steadfast_testkit::*;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::keys::problem;
+use crate::process::{Folder, Steadfast, outbound};
+
+on_both!(
+    a_payload_is_sent_byte_for_byte_under_one_key_with_the_queues_login,
+    each_answer_has_its_meaning_and_dead_jobs_can_be_redriven,
+    a_destination_has_its_own_url_secret_and_pause,
+    bad_input_is_refused_by_name_or_becomes_a_dead_job,
+    a_failed_call_is_deferred_only_if_its_caller_asked,
+    no_202_is_given_while_the_store_cannot_write,
+    the_python_example_fills_the_outbox
+);
+
+pub(crate) fn config(db: &Db, url: &str, settings: &str) -> String {
+    format!(
+        "store = '{}'\n[queue.hooks]\nurl = '{url}'\nbackoff = {{ base = '5ms', cap = '200ms' }}\n{settings}\n",
+        db.url
+    )
+}
+
+pub(crate) async fn until_there_are(worker: &Steadfast, state: &str, count: u32) {
+    until(&format!("{count} are {state}"), async || {
+        get(&worker.admin("/v1/queues/hooks")).await.json()[state] == count
+    })
+    .await;
+}
+
+async fn add(worker: &Steadfast, query: &str, headers: &[(&str, &str)], payload: impl Into<bytes::Bytes>) -> Answered {
+    post(&worker.admin(&format!("/v1/queues/hooks/jobs{query}")), headers, payload).await
+}
+
+async fn dead(worker: &Steadfast) -> Vec<Value> {
+    get(&worker.admin("/v1/queues/hooks/jobs?state=dead")).await.json()["jobs"].as_array().unwrap().clone()
+}
+
+fn python(script: &str) -> tokio::process::Command {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let mut command = tokio::process::Command::new(root.join("scripts/python"));
+    command.arg(root.join(script)).kill_on_drop(true);
+    command
+}
+
+async fn a_payload_is_sent_byte_for_byte_under_one_key_with_the_queues_login(db: Db) {
+    let (server, other) = (Server::statuses(&[503, 429, 200]), Server::statuses(&[200]));
+    let settings = "headers = { X-Token = '${TOKEN}' }\nsecret = 'whsec_AAAA'\nallow_private = true";
+    let worker = Folder::new().serve(&config(&db, &server.url.replace("//", "//me:s3cret@"), settings)).await;
+    let (headers, payload) =
+        ([("content-type", "application/x-www-form-urlencoded"), ("idempotency-key", "k")], &b"To=1\0\xff"[..]);
+    let first = add(&worker, "", &headers, payload).await;
+    assert_eq!((first.status, &first.body), (202, &add(&worker, "", &headers, payload).await.body));
+    add(&worker, &format!("?url={}/x", other.url), &[], "{}").await;
+    until_there_are(&worker, "done", 2).await;
+    assert_eq!(server.headers("retry-count"), ["0", "1", "2"]);
+    for seen in server.seen() {
+        let sent =
+            ["content-type", "idempotency-key", "webhook-id", "authorization", "x-token"].map(|name| seen.header(name));
+        assert_eq!((sent, &seen.body[..]), ([headers[0].1, "k", "k", "Basic bWU6czNjcmV0", "s3cret"], payload));
+    }
+    assert_eq!([other.headers("x-token"), other.headers("authorization")], [[""], [""]]);
+    let shown = get(&worker.admin(&format!("/v1/jobs/{}", first.json()["id"].as_str().unwrap()))).await.json();
+    assert_eq!(
+        shown["attempts"].as_array().unwrap().iter().map(|it| it["status"].clone()).collect::<Vec<_>>(),
+        [503, 429, 200]
+    );
+    assert!(!format!("{}{}{shown}", worker.log(), worker.status().await).contains("s3cret"));
+}
+
+async fn each_answer_has_its_meaning_and_dead_jobs_can_be_redriven(db: Db) {
+    let server = Server::start(|seen| {
+        match (&seen.body[..], seen.header("idempotency-key").len(), seen.header("retry-count")) {
+            (_, 32.., _) => Reply::status(200),
+            (b"gone", ..) => Reply::status(404).text("x".repeat(1 << 20)),
+            (b"moved", ..) => Reply::status(307).header("location", "/"),
+            (b"stored", ..) => Reply::status(500).header("idempotent-replayed", "true"),
+            (b"unknown", ..) => Reply::status(409).header("x-should-retry", "false"),
+            (b"in flight", ..) if seen.number < 20 => Reply::status(409).header("x-should-retry", "true"),
+            (b"not now", _, "0") => Reply::status(503).header("x-should-retry", "false").header("retry-after", "1"),
+            _ => {
+                let (sender, endless) = streamed();
+                std::mem::forget(sender);
+                Reply::status(200).body(endless)
+            }
+        }
+    });
+    let folder = Folder::new();
+    let worker = folder.serve(&config(&db, &server.url, "attempts = 2")).await;
+    for payload in ["gone", "moved", "stored", "unknown", "in flight", "not now"] {
+        assert_eq!(folder.run(&["jobs", "add", "hooks", payload, "--key", payload]).await.code, 0);
+    }
+    until_there_are(&worker, "done", 2).await;
+    assert_eq!(dead(&worker).await.iter().map(|job| job["status"].clone()).collect::<Vec<_>>(), [404, 307, 500, 409]);
+    let not_now: Vec<_> = server.seen().into_iter().filter(|seen| seen.body == "not now").collect();
+    assert!(not_now[1].at - not_now[0].at >= ms(999));
+    assert_eq!(folder.run(&["jobs", "show", "1", "--json"]).await.json()["attempts"][0]["answer"], "x".repeat(1024));
+    let page = get(&worker.admin("/v1/queues/hooks/jobs?state=dead&limit=2&after=1")).await.json();
+    assert_eq!((&page["jobs"][0]["id"], &page["next"]), (&"2".into(), &"3".into()));
+    assert_eq!(
+        post(&worker.admin("/v1/queues/hooks/redrive?dry_run=true&status=404"), &[], "").await.json()["redriven"],
+        1
+    );
+    assert_eq!(folder.run(&["jobs", "purge", "hooks", "--id", "2"]).await.out, "1 purged\n");
+    assert_eq!(folder.run(&["jobs", "redrive", "hooks", "--new-key"]).await.out, "3 redriven\n");
+    until_there_are(&worker, "done", 5).await;
+}
+
+async fn a_destination_has_its_own_url_secret_and_pause(db: Db) {
+    let (server, folder) = (Server::statuses(&[200]), Folder::new());
+    let worker = folder.serve(&config(&db, &server.url, "secret = 'whsec_AAAA'\nallow_private = true")).await;
+    let run =
+        async |args: &[&str]| assert_eq!(folder.run(&[&["destinations"], args].concat()).await.code, 0, "{args:?}");
+    run(&["set", "a", "--url", &format!("{}/old", server.url), "--secret", "whsec_BBBB", "--header", "X-Tenant: a"])
+        .await;
+    run(&["set", "b", "--url", &format!("{}/b?s3cret", server.url)]).await;
+    run(&["pause", "a"]).await;
+    for name in ["a", "b"] {
+        add(&worker, &format!("?destination={name}"), &[], "{}").await;
+    }
+    until_there_are(&worker, "done", 1).await;
+    run(&["set", "a", "--url", &format!("{}/new", server.url), "--secret", "whsec_BBBB", "--secret", "whsec_CCCC"])
+        .await;
+    run(&["resume", "a"]).await;
+    until_there_are(&worker, "done", 2).await;
+    let sent = |seen: &Seen| {
+        format!(
+            "{} {} {}",
+            seen.uri.path(),
+            seen.header("x-tenant"),
+            seen.header("webhook-signature").matches("v1,").count()
+        )
+    };
+    assert_eq!(server.seen().iter().map(sent).collect::<Vec<_>>(), ["/b  0", "/new a 2"]);
+    let listed = folder.run(&["destinations", "list"]).await.out;
+    assert!(listed.contains("/new") && !listed.contains("BBBB") && !listed.contains("s3cret"));
+}
+
+async fn bad_input_is_refused_by_name_or_becomes_a_dead_job(db: Db) {
+    let (server, private) = (Server::statuses(&[200]), Server::statuses(&[200]));
+    let worker = Folder::new().serve(&config(&db, &server.url, "")).await;
+    add(&worker, "", &[("idempotency-key", "k")], "{}").await;
+    for (query, expected, cause) in [
+        (format!("?url={}", private.url), "400 job_invalid", "private"),
+        ("?url=nonsense".into(), "400 job_invalid", "not a URL"),
+        ("?destination=nobody".into(), "400 job_invalid", "no destination nobody"),
+        ("?delay=5".into(), "400 query_invalid", "delay"),
+        ("?dealy=5s".into(), "400 query_invalid", "dealy"),
+        (String::new(), "422 key_reused", "different job"),
+    ] {
+        let answer = add(&worker, &query, &[("idempotency-key", "k")], "[]").await;
+        assert!(problem(&answer) == expected && answer.text().contains(cause), "{answer:?}");
+    }
+    assert_eq!(problem(&post(&worker.admin("/v1/queues/typo/jobs"), &[], "").await), "404 queue_unknown");
+    let too_large = "POST /v1/queues/hooks/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 10485761\r\n\r\n";
+    assert!(raw(&worker.admin(""), too_large.as_bytes()).await.starts_with("HTTP/1.1 413"));
+
+    let huge = if db.file().is_some() { "zeroblob(10485761)" } else { "repeat('x', 10485761)::bytea" };
+    let rows = [
+        ("url", format!("'{}'", private.url), "private"),
+        ("url", "'file:///x'".into(), "must begin with http"),
+        ("headers", "'{broken'".into(), "not a JSON object"),
+        ("headers", r#"'{"Host": "x"}'"#.into(), "only the connection"),
+        ("destination", "'nobody'".into(), "does not exist"),
+        ("idempotency_key", "''".into(), "key is empty"),
+        ("payload_bytes", huge.into(), "over 10 MiB"),
+    ];
+    for (column, value, _) in &rows {
+        db.execute(&format!("INSERT INTO steadfast_outbox (queue, {column}) VALUES ('hooks', {value})")).await;
+    }
+    db.execute("INSERT INTO steadfast_outbox (queue, payload) VALUES ('ty\"po', '{}'), ('hooks', '{}')").await;
+    until_there_are(&worker, "dead", 7).await;
+    until_there_are(&worker, "done", 2).await;
+    assert!(
+        dead(&worker).await.iter().zip(&rows).all(|(job, row)| job["reason"].as_str().unwrap().contains(row.2)),
+        "{:?}",
+        dead(&worker).await
+    );
+    assert!(get(&worker.admin("/metrics")).await.text().contains(r#"steadfast_undeclared_jobs{queue="ty\"po"} 1"#));
+    assert_eq!((private.count(), server.count()), (0, 2));
+}
+
+async fn a_failed_call_is_deferred_only_if_its_caller_asked(db: Db) {
+    let server = Server::start(|seen| Reply::status(if seen.header("authorization") == "queue" { 200 } else { 503 }));
+    let queue = config(&db, &server.url, "headers = { Authorization = 'queue' }");
+    let worker = Folder::new().serve(&(queue + &outbound("api", &server.url, "defer_to = 'hooks'"))).await;
+    let (url, key, prefer) =
+        (format!("{}/orders?a=1", worker.url), ("idempotency-key", "k"), ("prefer", "respond-async, wait=5"));
+    assert_eq!([post(&url, &[key], "hat").await.status, post(&url, &[prefer], "hat").await.status], [503, 503]);
+    assert_eq!(
+        post(&url, &[key, prefer, ("authorization", "s3cret"), ("cookie", "s3cret")], "hat").await.json()["id"],
+        "1"
+    );
+    until_there_are(&worker, "done", 1).await;
+    let last = server.seen().pop().unwrap();
+    assert_eq!(
+        (&*last.uri.to_string(), last.header("idempotency-key"), last.header("cookie"), &last.body[..]),
+        ("/orders?a=1", "k", "", &b"hat"[..])
+    );
+}
+
+async fn no_202_is_given_while_the_store_cannot_write(db: Db) {
+    let server = Server::statuses(&[200]);
+    let worker = Folder::new().serve(&config(&db, &server.url, "")).await;
+    let outage = db.outage().await;
+    assert_eq!(problem(&add(&worker, "", &[], "refused").await), "503 store_unavailable");
+    outage.end().await;
+    until("it recovers", async || add(&worker, "", &[], "taken").await.status == 202).await;
+    until("it is delivered", async || server.seen().iter().any(|seen| seen.body == "taken")).await;
+}
+
+#[tokio::test]
+async fn a_full_disk_never_yields_a_202() {
+    let (db, closed, folder) = (Db::sqlite(), Port::default(), Folder::new());
+    folder.write("steadfast.toml", format!("admin = 0\n{}", config(&db, &closed.url(), "")));
+    let mut limited = tokio::process::Command::new("sh");
+    let script = format!("trap '' XFSZ; ulimit -f 2048; exec {} run", env!("CARGO_BIN_EXE_steadfast"));
+    limited.args(["-c", &script]).current_dir(folder.path("")).kill_on_drop(true);
+    let (mut worker, mut statuses) = (folder.start(limited).await, Vec::new());
+    for _ in 0..30 {
+        statuses.push(add(&worker, "?delay=1h", &[], vec![7; 200_000]).await.status);
+    }
+    worker.kill().await;
+    let accepted = statuses.iter().filter(|&&status| status == 202).count();
+    assert!((1..30).contains(&accepted) && statuses.contains(&503), "{statuses:?}");
+    assert_eq!(
+        db.number("SELECT count(*) FROM steadfast_outbox WHERE length(payload_bytes) = 200000").await,
+        accepted as i64
+    );
+}
+
+async fn the_python_example_fills_the_outbox(db: Db) {
+    let server = Server::statuses(&[200]);
+    let worker = Folder::new().serve(&config(&db, &server.url, "")).await;
+    let database = db.file().map_or(db.url.clone(), |file| file.display().to_string());
+    assert!(python("examples/outbox.py").arg(database).status().await.unwrap().success());
+    until_there_are(&worker, "done", 1).await;
+    assert_eq!(server.seen()[0].body, r#"{"ordered": "hat"}"#);
+}
+
+#[tokio::test]
+#[ignore = "needs an SMTP server; run scripts/test"]
+async fn an_email_is_retried_on_a_4xx_as_the_same_message_and_is_dead_on_a_5xx() {
+    let (authority, folder, db) = (Authority::default(), Folder::new(), Db::sqlite());
+    folder.write_certificates(&authority);
+    let mut smtp = python("crates/steadfast-cli/tests/smtp_server.py")
+        .current_dir(folder.path(""))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(smtp.stdout.take().unwrap()).lines();
+    let url = format!("smtp://me:p%40ss@127.0.0.1:{}", lines.next_line().await.unwrap().unwrap());
+    let worker = folder.serve(&config(&db, &url, "tls = { ca = 'ca.pem' }")).await;
+    add(
+        &worker,
+        "",
+        &[],
+        "From: Shop <shop@a.test>\nTo: one@a.test\nBcc: two@a.test,\n three@a.test\nSubject: hi\n\n.\nbye\n",
+    )
+    .await;
+    add(&worker, "", &[], "From: shop@a.test\r\nTo: nobody@a.test\r\n\r\nhi").await;
+    add(&worker, "", &[], "Subject: to no one\n\nhi").await;
+    until_there_are(&worker, "done", 1).await;
+    until_there_are(&worker, "dead", 2).await;
+    let (first, second) = (lines.next_line().await.unwrap().unwrap(), lines.next_line().await.unwrap().unwrap());
+    let message: Value = serde_json::from_str(&first).unwrap();
+    assert_eq!((first, &message["to"]), (second, &serde_json::json!(["one@a.test", "two@a.test", "three@a.test"])));
+    let text = message["text"].as_str().unwrap();
+    assert!(
+        text.starts_with("Message-ID: <") && text.ends_with("To: one@a.test\r\nSubject: hi\r\n\r\n.\r\nbye\r\n"),
+        "{text:?}"
+    );
+    assert_eq!(dead(&worker).await[0]["status"], 550);
+}

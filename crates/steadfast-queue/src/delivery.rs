@@ -1,0 +1,143 @@
+//! One attempt at a job: what it is given, and what it reports.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use steadfast::internal::Health;
+use steadfast::{Key, Verdict};
+use steadfast_http::internal::Failure;
+
+use crate::destinations::Destination;
+
+/// The start of an answer that is kept with an attempt.
+pub(crate) const MAX_ANSWER: usize = 1024;
+
+/// A job, as one attempt sees it.
+pub struct Delivery {
+    pub(crate) id: i64,
+    pub(crate) attempt: u32,
+    pub(crate) key: Key,
+    pub(crate) payload: Vec<u8>,
+    pub(crate) content_type: Option<String>,
+    pub(crate) url: Option<String>,
+    pub(crate) destination: Option<Arc<Destination>>,
+    pub(crate) headers: Option<String>,
+    pub(crate) ordering_key: Option<String>,
+    pub(crate) traceparent: Option<String>,
+    pub(crate) trusted: bool,
+    pub(crate) created_at: i64,
+}
+
+impl Delivery {
+    /// The job's id.
+    pub fn id(&self) -> i64 {
+        self.id
+    }
+
+    /// The job's earlier attempts, from 0.
+    pub fn retry_count(&self) -> u32 {
+        self.attempt.saturating_sub(1)
+    }
+
+    /// The same in every attempt. Deduplicate on it, and the job takes effect once.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The payload, byte for byte.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// The payload, read as JSON.
+    pub fn json<T: serde::de::DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(&self.payload)
+    }
+
+    /// The payload's type.
+    pub fn content_type(&self) -> &str {
+        self.content_type.as_deref().unwrap_or("application/json")
+    }
+
+    /// Its ordering key.
+    pub fn ordering_key(&self) -> Option<&str> {
+        self.ordering_key.as_deref()
+    }
+
+    /// Its W3C trace context.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.traceparent.as_deref()
+    }
+}
+
+impl std::fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Delivery").field("id", &self.id).field("attempt", &self.attempt).finish_non_exhaustive()
+    }
+}
+
+/// What a handler says of its attempt. A reason is kept in the job's history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The job is done.
+    Done,
+    /// It met a fault, and is tried again after the queue's backoff.
+    Retry(String),
+    /// It was asked to wait, and is tried again after at least this long.
+    RetryAfter(Duration),
+    /// It can never succeed.
+    Dead(String),
+}
+
+/// Makes the attempts of one queue.
+pub type Deliver = Arc<dyn Fn(Delivery) -> BoxFuture<'static, Report> + Send + Sync>;
+
+/// How an attempt went.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub(crate) verdict: Verdict,
+    /// It may have taken effect.
+    pub(crate) unknown: bool,
+    /// It does not count as an attempt.
+    pub(crate) free: bool,
+    pub(crate) status: Option<u16>,
+    pub(crate) answer: String,
+}
+
+impl Report {
+    /// The receiver answered, or it is known why it did not.
+    pub fn new(verdict: Verdict, status: Option<u16>, answer: &str) -> Self {
+        // PostgreSQL's text cannot hold a NUL.
+        let answer = answer[..answer.floor_char_boundary(MAX_ANSWER)].replace('\0', "\u{fffd}");
+        Self { verdict, unknown: false, free: false, status, answer }
+    }
+
+    /// It may or may not have taken effect.
+    pub fn unknown(why: &str) -> Self {
+        Self { unknown: true, ..Self::new(Verdict::TRANSIENT, None, why) }
+    }
+
+    /// The job itself is wrong, and nothing was sent.
+    pub fn unsendable(why: &str) -> Self {
+        Self { free: true, ..Self::new(Verdict::PERMANENT.with_health(Health::Unknown), None, why) }
+    }
+
+    pub(crate) fn failed(failure: Failure, why: &str) -> Self {
+        Self { unknown: !failure.never_left(), ..Self::new(failure.verdict(), None, why) }
+    }
+}
+
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Done => Self::new(Verdict::SUCCESS, None, ""),
+            Outcome::Retry(why) => Self::new(Verdict::TRANSIENT, None, &why),
+            Outcome::RetryAfter(delay) => {
+                Self::new(Verdict::TRANSIENT.with_health(Health::Good).after(delay), None, "asked to wait")
+            }
+            Outcome::Dead(why) => Self::new(Verdict::PERMANENT, None, &why),
+        }
+    }
+}

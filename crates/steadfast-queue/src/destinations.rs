@@ -1,0 +1,103 @@
+//! Named receivers. Each is read at every attempt, so a change applies to the jobs that are waiting already.
+
+use http::HeaderMap;
+use serde::Serialize;
+use steadfast_store::internal::{Conn, Row, Sql, Store};
+use steadfast_store::{Error, args, sql};
+use url::Url;
+
+use crate::address::{parse_headers, parse_url, redact};
+use crate::queue::is_name;
+use crate::signature::Secrets;
+
+const FIND: Sql = sql!("SELECT * FROM steadfast_destinations WHERE name = $1");
+const LIST: Sql = sql!("SELECT * FROM steadfast_destinations WHERE name > $1 ORDER BY name LIMIT $2");
+const SET: Sql = sql!(
+    "INSERT INTO steadfast_destinations (name, url, secrets, headers) VALUES ($1, $2, $3, $4)
+     ON CONFLICT (name) DO UPDATE SET url = excluded.url, secrets = excluded.secrets, headers = excluded.headers"
+);
+const PAUSE: Sql = sql!("UPDATE steadfast_destinations SET paused = ($2 = 1) WHERE name = $1 RETURNING 1");
+const REMOVE: Sql = sql!("DELETE FROM steadfast_destinations WHERE name = $1 RETURNING 1");
+
+/// A row of `steadfast_destinations`, as it was written.
+#[derive(Default)]
+pub struct Destination {
+    /// Its name.
+    pub name: String,
+    /// Its URL.
+    pub url: String,
+    /// Its signing secrets.
+    pub secrets: Option<String>,
+    /// Its headers, as a JSON object.
+    pub headers: Option<String>,
+}
+
+/// A destination without its secrets.
+#[derive(Debug, Serialize)]
+pub struct DestinationSummary {
+    name: String,
+    url: String,
+    secrets: usize,
+    paused: bool,
+}
+
+impl Destination {
+    fn of(row: &Row) -> Result<Self, Error> {
+        let (name, url) = (row.text("name")?.unwrap_or_default(), row.text("url")?.unwrap_or_default());
+        Ok(Self { name, url, secrets: row.text("secrets")?, headers: row.text("headers")? })
+    }
+
+    pub(crate) fn parse(&self, allow_private: bool) -> Result<(Url, HeaderMap, Secrets), String> {
+        let secrets =
+            Secrets::parse(self.secrets.as_deref().unwrap_or("")).map_err(|problem| format!("secret {problem}"))?;
+        Ok((parse_url(&self.url, allow_private)?, parse_headers(self.headers.as_deref())?, secrets))
+    }
+
+    /// Whether it could be sent to by a queue that allows any address.
+    pub fn check(&self) -> Result<(), String> {
+        if is_name(&self.name) {
+            self.parse(true).map(drop)
+        } else {
+            Err("name must be 1 to 64 letters, digits, _, - and .".into())
+        }
+    }
+}
+
+pub(crate) async fn find(conn: &mut Conn<'_>, name: &str) -> Result<Option<Destination>, Error> {
+    conn.run(FIND, args![name]).await?.first().map(Destination::of).transpose()
+}
+
+/// The destinations of a store.
+pub struct Destinations<'a>(pub &'a Store);
+
+impl Destinations<'_> {
+    /// The one with this name.
+    pub async fn get(&self, name: &str) -> Result<Option<Destination>, Error> {
+        self.0.read(FIND, args![name]).await?.first().map(Destination::of).transpose()
+    }
+
+    /// Those after this name, in order.
+    pub async fn list(&self, after: &str, limit: u32) -> Result<Vec<DestinationSummary>, Error> {
+        let summary = |row: &Row| {
+            let Destination { name, url, secrets, .. } = Destination::of(row)?;
+            let secrets = Secrets::parse(&secrets.unwrap_or_default()).unwrap_or_default().count();
+            Ok(DestinationSummary { name, url: redact(&url), secrets, paused: row.flag("paused")? })
+        };
+        self.0.read(LIST, args![after, limit]).await?.iter().map(summary).collect()
+    }
+
+    /// Adds or replaces one. Its pause stays as it is.
+    pub async fn set(&self, Destination { name, url, secrets, headers }: Destination) -> Result<(), Error> {
+        self.0.write(SET, args![name, url, secrets, headers]).await.map(drop)
+    }
+
+    /// Says whether it exists.
+    pub async fn pause(&self, name: &str, paused: bool) -> Result<bool, Error> {
+        Ok(!self.0.write(PAUSE, args![name, paused]).await?.is_empty())
+    }
+
+    /// Says whether it existed.
+    pub async fn remove(&self, name: &str) -> Result<bool, Error> {
+        Ok(!self.0.write(REMOVE, args![name]).await?.is_empty())
+    }
+}

@@ -1,0 +1,75 @@
+//! A retry queue and a transactional outbox, on SQLite and PostgreSQL: work that must eventually succeed.
+//!
+//! A job is a row. Insert it in the transaction that makes it necessary, and it is there exactly when that commits.
+//!
+//! ```
+//! # #[cfg(not(feature = "sqlite"))] fn main() {}
+//! # #[cfg(feature = "sqlite")]
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use steadfast_queue::{Job, Outcome, Worker, enqueue};
+//!
+//! # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! # let (stop, mut stopped) = tokio::sync::mpsc::unbounded_channel();
+//! # let shutdown = async move { stopped.recv().await; };
+//! steadfast_queue::migrate(&pool).await?;
+//!
+//! let mut tx = pool.begin().await?;
+//! enqueue(&mut tx, Job::json("sync", &[42])?).await?;
+//! tx.commit().await?;
+//!
+//! let worker = Worker::new(pool).handle("sync", move |job| {
+//! #   stop.send(()).unwrap();
+//!     async move {
+//!         match job.json::<Vec<u32>>() {
+//!             Ok(orders) => Outcome::Done,
+//!             Err(error) => Outcome::Dead(error.to_string()),
+//!         }
+//!     }
+//! });
+//! worker.run(shutdown).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Delivery is at least once, and every attempt has the same [`Delivery::key`]. Any number of workers may share one
+//! database. [`Worker::send`] delivers a queue by HTTP (feature `http`) or SMTP (feature `smtp`) in place of a handler.
+#![cfg_attr(not(all(feature = "http", feature = "smtp")), allow(unused))]
+
+mod address;
+mod decision;
+mod delivery;
+mod destinations;
+mod dispatcher;
+#[cfg(feature = "smtp")]
+mod email;
+mod job;
+mod lanes;
+mod leases;
+mod operator;
+mod ordering;
+mod queue;
+mod rate;
+mod sender;
+mod signature;
+mod survey;
+mod upkeep;
+#[cfg(feature = "http")]
+mod webhook;
+mod worker;
+
+pub use delivery::{Delivery, Outcome};
+pub use job::{Error, Job, enqueue};
+pub use queue::{OnUnknown, Queue};
+pub use steadfast_store::{Database, migrate};
+pub use worker::Worker;
+
+/// For the other steadfast crates. Not a promise: it may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::address::redact;
+    pub use crate::delivery::{Deliver, Report};
+    pub use crate::destinations::{Destination, DestinationSummary, Destinations};
+    pub use crate::dispatcher::{Handle, Live};
+    pub use crate::job::MAX_PAYLOAD;
+    pub use crate::operator::{Counts, Filter, Operator, State};
+    pub use crate::queue::is_name;
+}

@@ -1,0 +1,41 @@
+//! Ordering keys. Such a job is inserted as `new`, is then put in line as `blocked`, and gets its turn when no other
+//! job with its key has one. So a long line costs nothing while it waits.
+//!
+//! Both steps run under the queue's row lock. Otherwise a job could join the line just as the turn is being passed on,
+//! with neither step seeing the other.
+
+use serde_json::json;
+use steadfast_store::internal::{Conn, Sql};
+use steadfast_store::{Error, args, sql};
+
+const LINE_UP: Sql = sql!(
+    "UPDATE steadfast_outbox SET state = 'blocked' WHERE id" ["IN (", "= ANY (ARRAY ("]
+        "SELECT id FROM steadfast_outbox WHERE state = 'new' AND queue = $1 ORDER BY id LIMIT 500" [")", "))"]
+    "RETURNING id"
+);
+
+const PASS_TURN: Sql = sql!(
+    "UPDATE steadfast_outbox SET state = CASE WHEN due_at <=" now "THEN 'ready' ELSE 'scheduled' END
+     WHERE id" ["IN (", "= ANY (ARRAY ("]
+        "SELECT (SELECT id FROM steadfast_outbox
+                 WHERE state = 'blocked' AND queue = line.queue AND ordering_key = line.ordering_key ORDER BY id LIMIT 1)
+         FROM (SELECT DISTINCT queue, ordering_key FROM steadfast_outbox WHERE id"
+               ["IN (SELECT value FROM json_each($1))", "= ANY (translate($1, '[]', '{}')::bigint[])"] ") AS line
+         WHERE NOT EXISTS (
+             SELECT 1 FROM steadfast_outbox
+             WHERE queue = line.queue AND ordering_key = line.ordering_key
+               AND ordering_key IS NOT NULL AND state IN ('scheduled', 'ready', 'running', 'dead'))" [")", "))"]
+);
+
+pub(crate) async fn line_up(conn: &mut Conn<'_>, queue: &str) -> Result<(), Error> {
+    let ids = conn.run(LINE_UP, args![queue]).await?.iter().map(|row| row.get("id")).collect::<Result<Vec<_>, _>>()?;
+    pass_turn(conn, &ids).await
+}
+
+/// Gives the turn to the first in each of these jobs' lines, if nobody has it.
+pub(crate) async fn pass_turn(conn: &mut Conn<'_>, ids: &[i64]) -> Result<(), Error> {
+    if !ids.is_empty() {
+        conn.run(PASS_TURN, args![json!(ids).to_string()]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! The settings of one queue.
+
+use std::time::Duration;
+
+use steadfast::{Backoff, InvalidSetting};
+use steadfast_http::Rules;
+use steadfast_http::internal::TlsFiles;
+
+const MAX_CONCURRENCY: u32 = 10_000;
+
+/// A queue's name and settings. A name alone converts to one with the defaults.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Queue {
+    /// 1 to 64 letters, digits, `_`, `-` and `.`.
+    pub name: String,
+    /// Where jobs go that name no URL or destination: `http(s)://` or `smtp(s)://`. Its userinfo is the login.
+    pub url: Option<String>,
+    /// A job that has not succeeded this long after it was due is dead. Default: 72 h.
+    pub max_age: Duration,
+    /// The most attempts for one job. Default: 200.
+    pub attempts: u32,
+    /// The time for one attempt. Default: 15 s.
+    pub timeout: Duration,
+    /// The delays between attempts. Default: from 1 s to 1 h.
+    pub backoff: Backoff,
+    /// The HTTP statuses that are transient. Default: 408, 425, 429 and every 5xx.
+    pub retry_on: Vec<u16>,
+    /// What follows an attempt that may have taken effect. Default: [`OnUnknown::Retry`].
+    pub on_unknown: OnUnknown,
+    /// The attempts under way at once in one process. Default: 32.
+    pub concurrency: u32,
+    /// The most attempts in this much time, across all processes. Default: no limit.
+    pub rate: Option<(u32, Duration)>,
+    /// How long a crashed worker's jobs stay taken. Default: 30 s.
+    pub lease: Duration,
+    /// Sent only to the origin of `url`, and never stored.
+    pub headers: Vec<(String, String)>,
+    /// Standard Webhooks secrets, such as `whsec_…`. Each gives a signature, so list two during a rotation.
+    pub secrets: Vec<String>,
+    /// Whether a job's or a destination's URL may reach a private or loopback address. Default: `false`.
+    pub allow_private: bool,
+    /// How long a finished job, and so its idempotency key, is kept. Default: 24 h.
+    pub keep_done: Duration,
+    #[doc(hidden)]
+    pub tls: TlsFiles,
+}
+
+/// What follows an attempt that timed out, broke off or lost its lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnUnknown {
+    /// Another attempt under the same key.
+    Retry,
+    /// The job is dead. This is for a receiver that cannot deduplicate, such as SMS.
+    Dead,
+}
+
+impl From<&str> for Queue {
+    fn from(name: &str) -> Self {
+        let (hour, mut backoff) = (Duration::from_secs(3600), Backoff::default());
+        (backoff.base, backoff.cap) = (Duration::from_secs(1), hour);
+        Self {
+            name: name.into(),
+            url: None,
+            max_age: 72 * hour,
+            attempts: 200,
+            timeout: Duration::from_secs(15),
+            backoff,
+            retry_on: [408, 425, 429].into_iter().chain(500..600).collect(),
+            on_unknown: OnUnknown::Retry,
+            concurrency: 32,
+            rate: None,
+            lease: Duration::from_secs(30),
+            headers: Vec::new(),
+            secrets: Vec::new(),
+            allow_private: false,
+            keep_done: 24 * hour,
+            tls: TlsFiles::default(),
+        }
+    }
+}
+
+/// Whether this can name a table of the config file, a queue or a destination.
+pub fn is_name(name: &str) -> bool {
+    (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+}
+
+impl Queue {
+    /// A queue with the default settings, as changed by `change`. [`Worker::run`](crate::Worker::run) checks them.
+    pub fn with(name: &str, change: impl FnOnce(&mut Queue)) -> Self {
+        let mut queue = Self::from(name);
+        change(&mut queue);
+        queue
+    }
+
+    /// Checks all but the settings of delivery, which the sender checks.
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        let (zero, year) = ("is 0; use a longer time", Duration::from_secs(366 * 86_400));
+        let checks = [
+            ("name", is_name(&self.name), "must be 1 to 64 letters, digits, _, - and ."),
+            ("attempts", self.attempts > 0, "is 0; use 1 to turn retries off"),
+            ("max_age", !self.max_age.is_zero(), zero),
+            ("timeout", !self.timeout.is_zero(), zero),
+            ("timeout", self.timeout <= year, "is over a year; use a shorter time"),
+            ("concurrency", (1..=MAX_CONCURRENCY).contains(&self.concurrency), "is out of range; use 1 to 10000"),
+            (
+                "lease",
+                (Duration::from_millis(100)..=year).contains(&self.lease),
+                "is out of range; use 100ms to a year",
+            ),
+            (
+                "rate",
+                self.rate
+                    .is_none_or(|(count, per)| count > 0 && per <= year && per / count >= Duration::from_micros(1)),
+                "is out of range; use from 1 a year to 1000000/s",
+            ),
+        ];
+        if let Some((setting, _, problem)) = checks.into_iter().find(|(_, ok, _)| !ok) {
+            return Err(InvalidSetting::new(setting, problem));
+        }
+        self.backoff.validate()?;
+        self.rules().map(drop)
+    }
+
+    pub(crate) fn rules(&self) -> Result<Rules, InvalidSetting> {
+        Rules::with(|rules| rules.retry_on.clone_from(&self.retry_on))
+    }
+}
+
+impl std::fmt::Debug for Queue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Queue").field("name", &self.name).finish_non_exhaustive()
+    }
+}

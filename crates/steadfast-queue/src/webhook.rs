@@ -1,0 +1,214 @@
+//! Delivery by HTTP.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, StatusCode};
+use reqwest::dns::{Name, Resolve, Resolving};
+use reqwest::{Client, RequestBuilder};
+use steadfast::internal::{Health, Kind};
+use steadfast::{InvalidSetting, Verdict};
+use steadfast_http::Rules;
+use steadfast_http::internal::{
+    IDEMPOTENCY_KEY, REPLAYED, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, is_in_flight,
+    reqwest_failure, retry_after,
+};
+use tokio::time::{Instant, timeout_at};
+use url::Url;
+
+use crate::address::{PRIVATE, header_map, is_public, parse_headers, parse_url};
+use crate::delivery::{MAX_ANSWER, Report};
+use crate::sender::{NOWHERE, TWO_RECEIVERS};
+use crate::signature::Secrets;
+use crate::{Delivery, Queue};
+
+/// An answer is read this far, so that a small one leaves its connection reusable. An endless one is cut off.
+const MAX_READ: usize = 16 << 10;
+const READ_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Sender {
+    url: Option<Url>,
+    headers: HeaderMap,
+    secrets: Secrets,
+    rules: Rules,
+    timeout: Duration,
+    allow_private: bool,
+    /// One that reaches any address, and one that reaches only public ones.
+    clients: TlsWatch<[Client; 2]>,
+}
+
+/// Checks the addresses that are connected to, so a name cannot pass a check and then resolve to something else.
+struct PublicOnly;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the url's name {PRIVATE}")]
+struct Private;
+
+impl Resolve for PublicOnly {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move {
+            let public: Vec<_> =
+                tokio::net::lookup_host((name.as_str(), 0)).await?.filter(|found| is_public(found.ip())).collect();
+            if public.is_empty() { Err(Private.into()) } else { Ok(Box::new(public.into_iter()) as _) }
+        })
+    }
+}
+
+impl Sender {
+    pub(crate) fn new(queue: &Queue, url: Option<Url>) -> Result<Self, InvalidSetting> {
+        if url.is_none() && !queue.headers.is_empty() {
+            return Err(InvalidSetting::new(
+                "headers",
+                "are sent only to the origin of url, and there is none; set url",
+            ));
+        }
+        if queue.secrets.iter().any(|secret| secret.trim().is_empty()) {
+            return Err(InvalidSetting::new(
+                "secret",
+                "is empty, so nothing would be signed; give it a value or remove it",
+            ));
+        }
+        let connect_timeout = queue.connect_timeout();
+        let clients = TlsWatch::new(queue.tls.clone(), move |files: &TlsFiles| {
+            let mut tls = files.client()?;
+            tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            let builder = || {
+                let builder = Client::builder().tls_backend_preconfigured(tls.clone()).connect_timeout(connect_timeout);
+                builder
+                    .no_proxy()
+                    .redirect(reqwest::redirect::Policy::none())
+                    .retry(reqwest::retry::never())
+                    .user_agent("steadfast")
+            };
+            let built = builder().build().and_then(|any| Ok([any, builder().dns_resolver(PublicOnly).build()?]));
+            built.map_err(TlsError::other)
+        });
+        Ok(Self {
+            url,
+            headers: header_map(queue.headers.iter().map(|(name, value)| (name, value)))
+                .map_err(|it| InvalidSetting::new("headers", it))?,
+            secrets: Secrets::parse(&queue.secrets.join(" "))
+                .map_err(|problem| InvalidSetting::new("secret", problem))?,
+            rules: queue.rules()?,
+            timeout: queue.timeout,
+            allow_private: queue.allow_private,
+            clients: clients.map_err(|error| InvalidSetting::new("tls", format!("file {error}")))?,
+        })
+    }
+
+    pub(crate) async fn send(self: Arc<Self>, delivery: Delivery) -> Report {
+        let give_up = Instant::now() + self.timeout / 10 * 9;
+        let mut response = match self.request(delivery).map(RequestBuilder::send) {
+            Ok(sending) => match sending.await {
+                Ok(response) => response,
+                Err(error) if causes(&error).any(|cause| cause.is::<Private>()) => {
+                    return Report::unsendable(&Private.to_string());
+                }
+                Err(error) if error.is_builder() => {
+                    return Report::unsendable("its content_type or its url cannot be sent");
+                }
+                Err(error) => {
+                    let error = error.without_url();
+                    return Report::failed(
+                        reqwest_failure(&error),
+                        &causes(&error).last().unwrap_or(&error).to_string(),
+                    );
+                }
+            },
+            Err(why) => return Report::unsendable(&why),
+        };
+        let (until, mut answer) = (give_up.min(Instant::now() + READ_TIME), Vec::new());
+        while answer.len() < MAX_READ
+            && let Ok(Ok(Some(chunk))) = timeout_at(until, response.chunk()).await
+        {
+            answer.extend_from_slice(&chunk);
+        }
+        answer.truncate(MAX_ANSWER);
+        let (status, headers) = (response.status(), response.headers());
+        let in_flight = is_in_flight(status, headers);
+        Report {
+            free: in_flight,
+            ..Report::new(self.judge(status, headers), Some(status.as_u16()), &String::from_utf8_lossy(&answer))
+        }
+    }
+
+    fn request(&self, delivery: Delivery) -> Result<RequestBuilder, String> {
+        let (mut headers, allow_private) =
+            (parse_headers(delivery.headers.as_deref())?, self.allow_private || delivery.trusted);
+        // A destination never falls back on the queue's secret, with which its owner could forge the others' webhooks.
+        let (url, secrets, public_only) = match (&delivery.destination, &delivery.url) {
+            (Some(_), Some(_)) => return Err(TWO_RECEIVERS.into()),
+            (Some(destination), None) => {
+                let (url, own_headers, secrets) =
+                    destination.parse(allow_private).map_err(|why| format!("its destination's {why}"))?;
+                headers.extend(own_headers);
+                (url, secrets, !allow_private)
+            }
+            (None, Some(url)) => (parse_url(url, allow_private)?, self.secrets.clone(), !allow_private),
+            (None, None) => (self.url.clone().ok_or(NOWHERE)?, self.secrets.clone(), false),
+        };
+        if self.url.as_ref().is_some_and(|own| own.origin() == url.origin()) {
+            headers.extend(self.headers.clone());
+        }
+        let mut set = |name: HeaderName, value: &str| value.try_into().map(|value| drop(headers.insert(name, value)));
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let mut own = vec![
+            (CONTENT_TYPE, delivery.content_type().into()),
+            (IDEMPOTENCY_KEY, delivery.key.to_string()),
+            (RETRY_COUNT, delivery.retry_count().to_string()),
+            (REQUEST_TIMEOUT_MS, self.timeout.as_millis().to_string()),
+        ];
+        if secrets.count() > 0 {
+            let signed = [
+                delivery.key.to_string(),
+                now.to_string(),
+                secrets.sign(delivery.key.as_str(), now, &delivery.payload),
+            ];
+            own.extend(
+                ["webhook-id", "webhook-timestamp", "webhook-signature"]
+                    .map(HeaderName::from_static)
+                    .into_iter()
+                    .zip(signed),
+            );
+        }
+        own.into_iter()
+            .try_for_each(|(name, value)| set(name, &value))
+            .map_err(|_| "content_type cannot be sent in a header")?;
+        // Like any malformed trace header, one that cannot be sent is ignored.
+        let _ = delivery.traceparent().map(|parent| set(HeaderName::from_static("traceparent"), parent));
+        let client = &self.clients.fresh()[usize::from(public_only)];
+        Ok(client.post(url).headers(headers).body(delivery.payload))
+    }
+
+    fn judge(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
+        let verdict = self.rules.judge(status, headers);
+        let listed = status != StatusCode::CONFLICT && self.rules.retry_on.contains(&status.as_u16());
+        match verdict.kind {
+            Kind::Success if status.is_success() => verdict,
+            // A redirect is not followed, and a stored answer cannot change.
+            _ if status.as_u16() < 400 || headers.contains_key(REPLAYED) => Verdict::PERMANENT,
+            // "Don't retry" means not now, and nobody is waiting.
+            Kind::DontRetry if listed => Verdict::TRANSIENT
+                .with_health(Health::Declined)
+                .after(retry_after(headers, SystemTime::now()).unwrap_or_default()),
+            Kind::DontRetry => Verdict::PERMANENT,
+            _ => verdict,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_name_that_resolves_to_loopback_is_not_connected_to() {
+        let server = steadfast_testkit::Server::statuses(&[200]);
+        let [any, public_only] = Sender::new(&"hooks".into(), None).unwrap().clients.current();
+        let url = server.url.replace("127.0.0.1", "localhost");
+        let error = public_only.post(&url).send().await.unwrap_err();
+        assert!(causes(&error).any(|cause| cause.is::<Private>()) && server.count() == 0);
+        assert_eq!(any.post(&url).send().await.unwrap().status(), 200);
+    }
+}
