@@ -16,7 +16,7 @@ macro_rules! migrations {
     };
 }
 
-const MIGRATIONS: &[Sql] = migrations!["1_keys", "2_queue"];
+const MIGRATIONS: &[Sql] = migrations!["1_keys", "2_queue", "3_sinks"];
 
 /// The format that this release reads and writes.
 pub const FORMAT: i64 = MIGRATIONS.len() as i64;
