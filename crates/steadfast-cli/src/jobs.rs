@@ -179,9 +179,7 @@ pub(crate) async fn run(Flags { action, store: flags, json }: Flags) -> Result<(
         }
         Action::List { queue: Some(queue), state, which, limit, after } => {
             let page = dated(&operator.list(&known(queue).await?, &which.filter(state), after, limit).await?);
-            let more =
-                page["next"].as_str().map(|id| format!("\nThere are more: use --after {id}")).unwrap_or_default();
-            report(page.clone(), records(COLUMNS, &page["jobs"]) + &more)
+            report(page.clone(), crate::output::page(COLUMNS, &page, "jobs"))
         }
         Action::Show { id } => {
             let job = dated(

@@ -14,6 +14,7 @@ mod migrate;
 mod output;
 mod proxy;
 mod run;
+mod sinks;
 mod store_flags;
 
 use std::path::PathBuf;
@@ -65,6 +66,9 @@ enum Command {
     /// Look at idempotency keys, and release those whose outcome is unknown
     #[command(after_help = "Example:\n  steadfast keys list --state unknown")]
     Keys(keys::Flags),
+    /// Look at the sinks' lag, dead messages and collisions, and redrive the dead
+    #[command(after_help = "Example:\n  steadfast sinks status")]
+    Sinks(sinks::Flags),
     /// Measure real services with faults on loopback, with and without steadfast
     #[command(after_help = "Example:\n  steadfast demo")]
     Demo(demo::Flags),
@@ -102,6 +106,7 @@ fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Jobs(flags) => run::block_on(jobs::run(*flags)),
         Command::Destinations(flags) => run::block_on(destinations::run(flags)),
         Command::Keys(flags) => run::block_on(keys::run(flags)),
+        Command::Sinks(flags) => run::block_on(sinks::run(flags)),
         Command::Demo(flags) => run::block_on(demo::run(flags)),
     }
 }

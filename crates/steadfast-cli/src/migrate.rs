@@ -3,6 +3,7 @@
 use clap::Args;
 use steadfast_store::internal::{FORMAT, migration_script};
 
+use crate::config::{Placed, StoreSettings};
 use crate::exit::Exit;
 use crate::output::say;
 use crate::store_flags::StoreFlags;
@@ -25,7 +26,16 @@ pub(crate) async fn run(flags: Flags) -> Result<(), Exit> {
     if flags.print {
         return say(migration_script(location.dialect(), flags.from.unwrap_or(0).into()));
     }
-    let (store, found) = settings.open_with(true).await?;
+    let sinks = flags.store.config()?.into_iter().flat_map(|config| config.sinks).map(|sink| sink.database);
+    let mut seen = std::collections::HashSet::new();
+    for database in [settings].into_iter().chain(sinks).filter(|it| seen.insert(it.value.location.to_string())) {
+        migrate(&database).await?;
+    }
+    Ok(())
+}
+
+async fn migrate(settings: &Placed<StoreSettings>) -> Result<(), Exit> {
+    let (location, (store, found)) = (&settings.value.location, settings.open_with(true).await?);
     store.close().await;
     say(match found {
         FORMAT => format!("{location} is up to date, at format {FORMAT}."),

@@ -78,3 +78,9 @@ pub(crate) fn records(columns: &[&str], records: &Value) -> String {
             .map(|record| columns.iter().map(|&name| cell(&record[name])).collect()),
     )
 }
+
+/// The records under `name` in one page of a list, and the way to the next page.
+pub(crate) fn page(columns: &[&str], page: &Value, name: &str) -> String {
+    let more = page["next"].as_str().map(|id| format!("\nThere are more: use --after {id}"));
+    records(columns, &page[name]) + &more.unwrap_or_default()
+}

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use steadfast_kafka::internal::Sink;
 use steadfast_proxy::{Bound, Links, Route, Server};
 use steadfast_queue::Worker;
 use steadfast_queue::internal::Handle;
@@ -53,6 +54,7 @@ pub(crate) struct Running {
     pub(crate) server: Server,
     pub(crate) store: Option<steadfast_store::internal::Store>,
     pub(crate) queues: Vec<Arc<Handle>>,
+    pub(crate) sinks: Vec<Arc<Sink>>,
     pub(crate) draining: CancellationToken,
     workers: TaskTracker,
 }
@@ -67,7 +69,11 @@ impl Running {
         // What is still running near the end of the drain is handed back, which takes a moment too.
         let worker =
             store.clone().map(|store| Worker::on(store).drain(config.drain.saturating_sub(Duration::from_secs(2))));
-        let worker = worker.map(|worker| config.queues.iter().cloned().fold(worker, Worker::send));
+        let worker = worker.map(|worker| config.queues.iter().cloned().fold(worker, steadfast_kafka::publish));
+        let mut sinks = Vec::new();
+        for sink in &config.sinks {
+            sinks.push(Arc::new(sink.open().await?));
+        }
         let queues = worker.as_ref().map(Worker::handles).unwrap_or_default();
         let (links, mut bound, mut summaries) = (Arc::<Links>::default(), Vec::new(), Vec::new());
         for Placed { value, place } in &config.outbound {
@@ -95,6 +101,7 @@ impl Running {
             server: Server::start(bound, threads).await?,
             store,
             queues,
+            sinks,
             draining: CancellationToken::new(),
             workers: TaskTracker::new(),
         });
@@ -110,6 +117,10 @@ impl Running {
         }
         for queue in &config.queues {
             tracing::info!(target: ONCE, "queue.{} {}", queue.name, check::queue::what_is_done(queue));
+        }
+        for sink in &running.sinks {
+            running.workers.spawn(sink.clone().run(running.draining.clone()));
+            tracing::info!(target: ONCE, "sink.{} {}", sink.settings.consumer.name, check::sink::what_is_done(&sink.settings));
         }
         if let Some((listener, settings)) = admin {
             tracing::info!(target: ONCE, "admin listening on {}", listener.local_addr()?);

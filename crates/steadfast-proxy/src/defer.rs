@@ -44,7 +44,11 @@ impl Deferral {
             .any(|it| it.split(';').next().is_some_and(|it| it.trim().eq_ignore_ascii_case("respond-async")));
         let key =
             idempotency_key(request.headers()).ok().flatten().filter(|_| asked && request.method() == Method::POST);
-        let Some(key) = key else { return Ok(None) };
+        // The worker would resolve dot segments, and so send the job elsewhere than the call went.
+        let (url, path) = (format!("{}{}", self.origin, request.uri()), request.uri().path());
+        let is_dots = |segment: &str| matches!(&*segment.to_lowercase().replace("%2e", "."), "." | "..");
+        let same_path = || !path.contains('\\') && !path.split('/').any(is_dots);
+        let Some(key) = key.filter(|_| same_path()) else { return Ok(None) };
         let mut body = std::mem::replace(request.body_mut(), Answer::own(Default::default()));
         let read = buffer(&mut body, limit, Instant::now() + time).await;
         match read.end {
@@ -65,7 +69,7 @@ impl Deferral {
         if let Some(parent) = header(HeaderName::from_static("traceparent")).filter(|parent| parent.len() < 256) {
             job = job.traceparent(parent);
         }
-        Ok(Some(job.key(key).url(format!("{}{}", self.origin, request.uri())).trusted()))
+        Ok(Some(job.key(key).url(url).trusted()))
     }
 
     /// The 202, once the job is on disk. If it cannot be stored, the caller must get its failure.

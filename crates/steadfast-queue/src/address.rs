@@ -79,9 +79,13 @@ pub(crate) fn header_map<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a St
 
 /// Reads a `headers` column.
 pub(crate) fn parse_headers(json: Option<&str>) -> Result<HeaderMap, String> {
-    let pairs: Option<std::collections::BTreeMap<String, String>> =
+    header_map(&header_pairs(json)?).map_err(|problem| format!("headers {problem}"))
+}
+
+pub(crate) fn header_pairs(json: Option<&str>) -> Result<std::collections::BTreeMap<String, String>, String> {
+    let pairs: Option<_> =
         serde_json::from_str(json.unwrap_or("null")).map_err(|_| "headers is not a JSON object of strings")?;
-    header_map(pairs.iter().flatten()).map_err(|problem| format!("headers {problem}"))
+    Ok(pairs.unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -69,6 +69,15 @@ impl Delivery {
     pub fn traceparent(&self) -> Option<&str> {
         self.traceparent.as_deref()
     }
+
+    /// Its own headers, for a queue that sends only to its own URL.
+    #[doc(hidden)]
+    pub fn headers_for_its_queue(&self) -> Result<std::collections::BTreeMap<String, String>, String> {
+        if self.url.is_some() || self.destination.is_some() {
+            return Err(crate::sender::ONLY_ITS_OWN.into());
+        }
+        crate::address::header_pairs(self.headers.as_deref())
+    }
 }
 
 impl std::fmt::Debug for Delivery {

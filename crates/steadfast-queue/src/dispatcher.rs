@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde::Serialize;
 use steadfast::internal::{Health, Rng, Time, fresh_rng};
-use steadfast_store::internal::{Conn, Sql, Store};
+use steadfast_store::internal::{Conn, Sql, Store, USE_INDEXES};
 use steadfast_store::{Error, args, sql};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
@@ -29,11 +29,6 @@ const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
 /// The time after the drain in which the last results may be stored.
 const LAST_WRITE: Duration = Duration::from_millis(1500);
 const MAX_LISTED_LANES: usize = 100;
-
-/// The table swings between empty and huge faster than its statistics follow, and every statement here has an index.
-pub(crate) const USE_INDEXES: Sql =
-    sql!(["SELECT 1", "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off;
-                       SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '10s'"]);
 
 const PROMOTE: Sql = sql!(
     "UPDATE steadfast_outbox SET state = 'ready' WHERE id" ["IN (", "= ANY (ARRAY ("]

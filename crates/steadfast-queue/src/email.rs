@@ -69,8 +69,8 @@ impl Sender {
     }
 
     pub(crate) async fn send(self: Arc<Self>, delivery: Delivery) -> Report {
-        if delivery.url.is_some() || delivery.destination.is_some() {
-            return Report::unsendable("an email goes to its queue's url; remove the job's url or destination");
+        if let Err(why) = delivery.headers_for_its_queue() {
+            return Report::unsendable(&why);
         }
         let (envelope, message) = match prepare(&delivery) {
             Ok(prepared) => prepared,

@@ -26,7 +26,8 @@ const INSERT: Sql = sql!(
 
 const FIRST: Sql = sql!(
     "SELECT id, coalesce(payload_bytes," ["CAST(payload AS BLOB)", "convert_to(payload, 'UTF8')"] ") = $3
-                AND coalesce(url, '') = coalesce($4, '') AND coalesce(destination, '') = coalesce($5, '') AS same
+                AND coalesce(url, '') = coalesce($4, '') AND coalesce(destination, '') = coalesce($5, '') AS same,
+            state = 'dead' AS dead
      FROM steadfast_outbox WHERE queue = $1 AND idempotency_key = $2"
 );
 
@@ -154,20 +155,28 @@ impl Job {
     #[doc(hidden)]
     pub async fn add(self, store: &Store, queue: &Queue) -> Result<i64, Error> {
         self.check(queue.allow_private || self.trusted)?;
-        match &self.destination {
-            Some(name) if crate::destinations::Destinations(store).get(name).await?.is_none() => {
-                return Err(Error::InvalidJob(format!(
-                    "there is no destination {name}; add it with `steadfast destinations set`"
-                )));
-            }
-            None if self.url.is_none() && queue.url.is_none() => {
-                return Err(Error::InvalidJob(crate::sender::NOWHERE.into()));
-            }
-            _ => {}
+        let has_receiver = self.url.is_some() || self.destination.is_some();
+        let receiver = match &self.destination {
+            _ if has_receiver && !queue.sends_http() => Err(crate::sender::ONLY_ITS_OWN.into()),
+            Some(name) => match crate::destinations::Destinations(store).get(name).await? {
+                Some(found) => {
+                    found.parse(queue.allow_private).map(drop).map_err(|why| format!("its destination's {why}"))
+                }
+                None => Err(format!("there is no destination {name}; add it with `steadfast destinations set`")),
+            },
+            None if !has_receiver && queue.url.is_none() => Err(crate::sender::NOWHERE.into()),
+            None => Ok(()),
+        };
+        receiver.map_err(Error::InvalidJob)?;
+        if let Some(row) = store.write(INSERT, self.values()).await?.first() {
+            return Ok(row.get("id")?);
         }
-        match store.write(INSERT, self.values()).await?.first() {
-            Some(row) => Ok(row.get("id")?),
-            None => first(store.read(FIRST, self.identity()).await?),
+        match store.read(FIRST, self.identity()).await? {
+            // A deferred call's 202 would promise a delivery that will not come.
+            rows if self.trusted && rows.iter().any(|row| row.flag("dead").unwrap_or(false)) => {
+                Err(Error::InvalidJob("the job that has its key is dead".into()))
+            }
+            rows => first(rows),
         }
     }
 

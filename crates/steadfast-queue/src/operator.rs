@@ -18,6 +18,9 @@ const BATCH: u32 = 500;
 pub enum State {
     /// It is due, is not due yet, or is behind another with its ordering key.
     Waiting,
+    /// Those of the waiting jobs that do not have their ordering key's turn.
+    #[serde(skip)]
+    InLine,
     /// A worker has it.
     Running,
     /// It succeeded.
@@ -80,6 +83,7 @@ macro_rules! listing {
 }
 const ANY: Sql = listing!("1 = 1");
 const WAITING: Sql = listing!("state IN ('new', 'blocked', 'scheduled', 'ready')");
+const IN_LINE: Sql = listing!("state IN ('new', 'blocked')");
 const RUNNING: Sql = listing!("state = 'running'");
 const DONE: Sql = listing!("state = 'done'");
 const DEAD: Sql = listing!("state = 'dead'");
@@ -163,6 +167,7 @@ impl Operator<'_> {
     async fn page(&self, queue: &str, filter: &Filter, after: i64, limit: u32) -> Result<Vec<Row>, Error> {
         let sql = filter.state.map_or(ANY, |state| match state {
             State::Waiting => WAITING,
+            State::InLine => IN_LINE,
             State::Running => RUNNING,
             State::Done => DONE,
             State::Dead => DEAD,
@@ -213,7 +218,14 @@ impl Operator<'_> {
                 tx.commit().await.map(|()| retired.len())
             })
         };
-        self.in_batches(queue, filter, dry_run, purge).await
+        // A line goes from the back, or each batch would give the turn to a job of the next.
+        let in_line = match filter.state {
+            Some(State::Waiting) if !dry_run => {
+                self.in_batches(queue, &Filter { state: Some(State::InLine), ..filter.clone() }, false, purge).await?
+            }
+            _ => 0,
+        };
+        Ok(in_line + self.in_batches(queue, filter, dry_run, purge).await?)
     }
 
     /// Stops or resumes the queue in every process. Jobs can still be added.

@@ -14,8 +14,10 @@ const LINE_UP: Sql = sql!(
     "RETURNING id"
 );
 
+/// A job's age counts from its turn. Otherwise a long outage would kill a whole line, one redrive at a time.
 const PASS_TURN: Sql = sql!(
-    "UPDATE steadfast_outbox SET state = CASE WHEN due_at <=" now "THEN 'ready' ELSE 'scheduled' END
+    "UPDATE steadfast_outbox SET state = CASE WHEN due_at <=" now "THEN 'ready' ELSE 'scheduled' END,
+         since_at =" ["max", "greatest"] "(since_at," now ")
      WHERE id" ["IN (", "= ANY (ARRAY ("]
         "SELECT (SELECT id FROM steadfast_outbox
                  WHERE state = 'blocked' AND queue = line.queue AND ordering_key = line.ordering_key ORDER BY id LIMIT 1)

@@ -42,6 +42,8 @@ pub struct Queue {
     pub allow_private: bool,
     /// How long a finished job, and so its idempotency key, is kept. Default: 24 h.
     pub keep_done: Duration,
+    /// Further properties for librdkafka, if `steadfast_kafka::publish` sends the queue to a `kafka://` URL.
+    pub kafka: Vec<(String, String)>,
     #[doc(hidden)]
     pub tls: TlsFiles,
 }
@@ -76,6 +78,7 @@ impl From<&str> for Queue {
             secrets: Vec::new(),
             allow_private: false,
             keep_done: 24 * hour,
+            kafka: Vec::new(),
             tls: TlsFiles::default(),
         }
     }
@@ -122,6 +125,12 @@ impl Queue {
         }
         self.backoff.validate()?;
         self.rules().map(drop)
+    }
+
+    /// Shorter than an attempt, so that a receiver that cannot be reached is known to have got nothing.
+    #[doc(hidden)]
+    pub fn connect_timeout(&self) -> Duration {
+        self.timeout / 3 * 2
     }
 
     pub(crate) fn rules(&self) -> Result<Rules, InvalidSetting> {

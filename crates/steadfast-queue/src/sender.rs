@@ -12,10 +12,21 @@ use crate::delivery::Deliver;
 pub(crate) const NOWHERE: &str = "the job has no url or destination, and its queue has no url";
 pub(crate) const TWO_RECEIVERS: &str = "the job has both a url and a destination; set one";
 
+pub(crate) const ONLY_ITS_OWN: &str = "this queue sends only to its own url; remove the job's url or destination";
+
 impl Queue {
+    /// Whether its jobs go by HTTP, and so may have receivers of their own.
+    #[doc(hidden)]
+    pub fn sends_http(&self) -> bool {
+        self.url.as_ref().is_none_or(|url| url.to_lowercase().starts_with("http"))
+    }
+
     /// Checks the settings of delivery, and builds what they describe.
     #[doc(hidden)]
     pub fn sender(&self) -> Result<Deliver, InvalidSetting> {
+        if !self.kafka.is_empty() {
+            return Err(InvalidSetting::new("kafka", "is only for a queue whose url is kafka://; remove it"));
+        }
         let url = self.url.as_deref().map(Url::parse).transpose();
         let url = url.map_err(|error| {
             InvalidSetting::new("url", format!("is not a URL ({error}); write it as https://example.com/hook"))
@@ -33,13 +44,8 @@ impl Queue {
             }
             _ => Err(InvalidSetting::new(
                 "url",
-                "has a scheme that this build cannot send to; use http, https, smtp or smtps",
+                "has a scheme that this build cannot send to; use http, https, smtp, smtps or kafka",
             )),
         }
-    }
-
-    /// Shorter than an attempt, so that a receiver that cannot be reached is known to have got nothing.
-    pub(crate) fn connect_timeout(&self) -> std::time::Duration {
-        self.timeout / 3 * 2
     }
 }

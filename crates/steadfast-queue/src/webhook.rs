@@ -148,7 +148,7 @@ impl Sender {
             (None, Some(url)) => (parse_url(url, allow_private)?, self.secrets.clone(), !allow_private),
             (None, None) => (self.url.clone().ok_or(NOWHERE)?, self.secrets.clone(), false),
         };
-        if self.url.as_ref().is_some_and(|own| own.origin() == url.origin()) {
+        if delivery.destination.is_none() && self.url.as_ref().is_some_and(|own| own.origin() == url.origin()) {
             headers.extend(self.headers.clone());
         }
         let mut set = |name: HeaderName, value: &str| value.try_into().map(|value| drop(headers.insert(name, value)));

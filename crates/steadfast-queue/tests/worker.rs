@@ -17,6 +17,8 @@ on_both!(
     ordered_jobs_go_one_at_a_time_and_a_dead_one_holds_back_the_rest,
     a_slow_job_keeps_its_lease_and_a_shutdown_hands_it_back,
     a_worker_that_lost_its_lease_cannot_write_a_result_even_after_a_redrive,
+    a_line_is_purged_unsent_and_does_not_age_while_it_is_held_back,
+    odd_rows_stop_no_worker,
     an_unknown_outcome_can_be_final,
     a_job_waits_for_its_time_and_for_a_pause_and_is_deleted_when_done,
     an_open_breaker_spends_no_attempts
@@ -261,4 +263,56 @@ async fn an_open_breaker_spends_no_attempts(db: Db) {
     let before = log.all().len();
     until("they have waited on", async || counts(&store).await.oldest_due_seconds > 1.3).await;
     assert!(log.all().len() - before < 10);
+}
+
+async fn a_line_is_purged_unsent_and_does_not_age_while_it_is_held_back(db: Db) {
+    let (store, sent) = (db.store().await, std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+    let log = sent.clone();
+    let _working = work(
+        &store,
+        |_| {},
+        move |job| {
+            log.lock().unwrap().push(job.id());
+            async { Outcome::Done }
+        },
+    );
+    let line = async |followers: u32| {
+        let head = add(&store, Job::new("q", "text/plain", "").ordering_key("a").delay(ms(3_600_000))).await;
+        db.execute(&format!(
+            "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {followers})
+             INSERT INTO steadfast_outbox (queue, ordering_key) SELECT 'q', 'a' FROM n"
+        ))
+        .await;
+        until("they are in line", async || {
+            Operator(&store).counts().await.unwrap()["q"].held_back == i64::from(followers)
+        })
+        .await;
+        head
+    };
+    let purge = async |id| {
+        Operator(&store)
+            .purge("q", &Filter { state: Some(State::Waiting), id, ..Filter::default() }, false)
+            .await
+            .unwrap()
+    };
+    line(3000).await;
+    assert_eq!(purge(None).await, 3001);
+    let head = line(2).await;
+    db.execute("UPDATE steadfast_outbox SET since_at = 0").await;
+    purge(Some(head)).await;
+    until("the rest are sent", async || sent.lock().unwrap().len() >= 2).await;
+    assert_eq!(*sent.lock().unwrap(), [head + 1, head + 2]);
+}
+
+async fn odd_rows_stop_no_worker(db: Db) {
+    let store = db.store().await;
+    let long_key: String = (0..200).map(|_| steadfast::Key::random().to_string()).collect();
+    let queue = if db.file().is_some() { "CAST('q' AS BLOB)" } else { "'q'" };
+    db.execute(&format!(
+        "INSERT INTO steadfast_outbox (queue, ordering_key) VALUES ('q', '{long_key}'), ({queue}, NULL)"
+    ))
+    .await;
+    let _working = work(&store, |_| {}, async |_| Outcome::Done);
+    let ended = |counts: &Counts| counts.done + counts.dead;
+    until("both have ended", async || ended(&Operator(&store).counts().await.unwrap()["q"]) == 2).await;
 }

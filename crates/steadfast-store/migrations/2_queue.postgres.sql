@@ -44,6 +44,12 @@ BEGIN
     NEW.lane := left(coalesce(NEW.destination, lower(substring(NEW.url FROM '^[^/]*//[^/?]*')), ''), 300);
     NEW.state := CASE WHEN NEW.ordering_key IS NOT NULL THEN 'new'
                       WHEN NEW.due_at > NEW.created_at THEN 'scheduled' ELSE 'ready' END;
+    -- It would not fit in an index, and would fail the worker's whole transaction.
+    IF octet_length(NEW.queue) + octet_length(NEW.ordering_key) > 2000 THEN
+        NEW.state := 'dead';
+        NEW.reason := 'its ordering_key was about 2,000 bytes or more, and has been removed';
+        NEW.ordering_key := NULL;
+    END IF;
     RETURN NEW;
 END $$;
 CREATE TRIGGER steadfast_outbox_prepare BEFORE INSERT ON steadfast_outbox

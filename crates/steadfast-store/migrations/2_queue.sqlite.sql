@@ -40,11 +40,16 @@ CREATE TABLE steadfast_outbox (
 -- This runs in the application's own SQLite, so it uses nothing newer than 3.9.
 CREATE TRIGGER steadfast_outbox_prepare AFTER INSERT ON steadfast_outbox
 WHEN coalesce(NEW.url, NEW.destination, NEW.idempotency_key, NEW.ordering_key, NEW.run_at) IS NOT NULL
+    OR typeof(NEW.queue) = 'blob'
 BEGIN
     UPDATE steadfast_outbox SET
+        queue = CAST(queue AS TEXT),
+        destination = CAST(destination AS TEXT),
+        ordering_key = CAST(ordering_key AS TEXT),
         delivery_key = coalesce(idempotency_key, delivery_key),
         lane = substr(coalesce(CAST(destination AS TEXT),
-            lower(substr(url, 1, 7 + instr(replace(substr(url, 9), '?', '/') || '/', '/'))), ''), 1, 300),
+            CASE WHEN url LIKE '%//%' THEN lower(substr(url, 1, 7 + instr(replace(substr(url, 9), '?', '/') || '/', '/'))) END,
+            ''), 1, 300),
         since_at = max(created_at, CAST(min(253402300799000, CASE
             WHEN run_at IS NULL THEN 0
             WHEN typeof(run_at) IN ('text', 'blob') THEN round((julianday(run_at) - 2440587.5) * 86400000)

@@ -3,7 +3,7 @@
 use sqlx::{Executor, Row as _};
 
 use crate::Error;
-use crate::sql::{Sql, Value};
+use crate::sql::{Dialect, Sql, Value};
 
 /// A borrowed connection, which may be in a transaction.
 #[derive(Debug)]
@@ -40,6 +40,15 @@ macro_rules! bound {
 }
 
 impl Conn<'_> {
+    /// Which database it is to.
+    pub fn dialect(&self) -> Dialect {
+        match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(_) => Dialect::Sqlite,
+            _ => Dialect::Postgres,
+        }
+    }
+
     /// Runs a statement, and gives its rows.
     pub async fn run(&mut self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
         match *self {

@@ -37,6 +37,6 @@ pub mod internal {
     pub use crate::connection::{Conn, Row};
     pub use crate::migrations::{FORMAT, migration_script};
     pub use crate::open::Location;
-    pub use crate::sql::{Dialect, Sql, Value};
+    pub use crate::sql::{Dialect, Sql, USE_INDEXES, Value};
     pub use crate::store::{PATIENCE, Store, Writer, Writing};
 }

@@ -46,6 +46,14 @@ macro_rules! sql {
     };
 }
 
+/// For a transaction on a table that grows or empties faster than its statistics follow, in which every statement has an
+/// index. A process that freezes in it loses its locks.
+pub const USE_INDEXES: Sql = Sql {
+    sqlite: "SELECT 1",
+    postgres: "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off;
+               SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '10s'",
+};
+
 /// The arguments of a statement.
 #[doc(hidden)]
 #[macro_export]

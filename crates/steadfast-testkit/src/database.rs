@@ -95,6 +95,14 @@ impl Db {
         }
     }
 
+    /// The one text column of each row.
+    pub async fn texts(&self, sql: &str) -> Vec<String> {
+        match self.session("SELECT 1").await {
+            Session::Sqlite(mut it) => sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut it).await.unwrap(),
+            Session::Postgres(mut it) => sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut it).await.unwrap(),
+        }
+    }
+
     /// Takes it away: SQLite is locked by another writer, and PostgreSQL ends its connections and takes no new ones.
     pub async fn outage(&self) -> Outage {
         let Some(name) = &self.name else { return Outage(self.session("BEGIN EXCLUSIVE").await, "COMMIT".into()) };

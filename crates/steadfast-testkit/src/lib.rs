@@ -5,6 +5,7 @@ mod certificates;
 mod client;
 mod database;
 pub mod grpc;
+mod kafka;
 mod relay;
 mod server;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 pub use certificates::Authority;
 pub use client::{Answered, Client, get, load, post, raw};
 pub use database::{Cluster, Db, Outage, Session};
+pub use kafka::{Kafka, reading};
 pub use relay::Relay;
 pub use server::{Port, Reply, Seen, Server, serve};
 

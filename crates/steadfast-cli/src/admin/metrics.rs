@@ -12,7 +12,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::status::{Inbound, Outbound, Queue, Status};
+use super::status::{Inbound, Outbound, Queue, Sink, Status};
 use crate::run::Running;
 
 type Labels = Vec<(&'static str, String)>;
@@ -32,6 +32,7 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
         page.gauge("keys_held", "Keys in the store that have no result", &[("state", state)], count as f64);
     }
     status.queues.iter().for_each(|queue| page.queue(queue));
+    status.sinks.iter().for_each(|sink| page.sink(sink));
     for (queue, &waiting) in &status.undeclared_queues {
         page.gauge(
             "undeclared_jobs",
@@ -140,6 +141,23 @@ impl Page {
             counts.oldest_due_seconds,
         );
         self.gauge("queue_paused", "1 while the queue is paused", &[name], counts.paused.into());
+    }
+
+    fn sink(&mut self, sink: &Sink) {
+        let (name, tally) = (&[("sink", sink.name.as_str())], sink.live.tally);
+        self.count("sink_written", "Messages that inserted, changed or deleted a row", name, tally.written);
+        self.count("sink_duplicates", "Messages that had been written already", name, tally.duplicates);
+        self.count("sink_collisions", "Versions that lost to another with their key", name, tally.collisions);
+        self.count("sink_dead", "Messages that could not be written", name, tally.dead);
+        self.count("sink_tombstones_ignored", "Tombstones that were ignored", name, tally.tombstones_ignored);
+        self.count("sink_unknown_fields", "Fields that no column takes", name, tally.unknown_fields);
+        self.gauge("sink_stalled", "1 while a batch cannot be written", name, sink.live.problem.is_some().into());
+        if let Some(lag) = sink.live.lag {
+            self.gauge("sink_lag", "Messages past the group's committed offsets", name, lag as f64);
+        }
+        if let Some(counts) = sink.counts {
+            self.gauge("sink_dead_messages", "Dead messages in the database", name, counts.dead_messages as f64);
+        }
     }
 
     fn count(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: u64) {

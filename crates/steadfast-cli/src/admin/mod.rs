@@ -3,6 +3,8 @@
 mod access;
 mod metrics;
 mod queues;
+mod refused;
+mod sinks;
 mod status;
 
 use std::sync::Arc;
@@ -11,7 +13,6 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use steadfast_http::internal::Problem;
 use tokio::net::TcpListener;
 
 use self::access::Access;
@@ -29,6 +30,7 @@ pub(crate) fn serve(
         .route("/metrics", get(metrics::scrape))
         .route("/v1/status", get(async |State(running): State<Arc<Running>>| Json(Status::of(&running).await)))
         .merge(queues::routes())
+        .merge(sinks::routes())
         .fallback(async || refuse(404, "not_found", "no such route; try /healthz, /metrics or /v1/status"))
         .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings)), access::guard))
         .with_state(running);
@@ -48,5 +50,5 @@ async fn health(State(running): State<Arc<Running>>) -> Response {
 }
 
 fn refuse(status: u16, name: &'static str, detail: impl Into<String>) -> Response {
-    Problem::new(status, name, detail.into()).response::<axum::body::Body>(false).into_response()
+    refused::Refused::new(status, name, detail).into_response()
 }

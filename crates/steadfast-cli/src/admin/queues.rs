@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderName, StatusCode};
-use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
@@ -17,20 +16,15 @@ use steadfast_queue::internal::{Filter, Handle, MAX_PAYLOAD, Operator, State as 
 use steadfast_queue::{Error, Job};
 use tokio::sync::Semaphore;
 
+use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
 use super::status::Queue;
 use crate::config::flag;
 use crate::output::dated;
 use crate::run::Running;
 
 const UPLOAD_TIME: std::time::Duration = std::time::Duration::from_secs(30);
-const MAX_PAGE: u32 = 1000;
 /// The KiB of payloads that may be in memory at once.
 static UPLOADS: Semaphore = Semaphore::const_new(256 << 10);
-
-type Shared = State<Arc<Running>>;
-type Named = Result<Path<String>, PathRejection>;
-type Options<T> = Result<Query<T>, QueryRejection>;
-type Answer = Result<Json<Value>, Refused>;
 
 pub(super) fn routes() -> Router<Arc<Running>> {
     Router::new()
@@ -40,27 +34,6 @@ pub(super) fn routes() -> Router<Arc<Running>> {
         .route("/v1/queues/{queue}/pause", post(|running, name| pause(running, name, true)))
         .route("/v1/queues/{queue}/resume", post(|running, name| pause(running, name, false)))
         .route("/v1/jobs/{id}", get(show))
-}
-
-struct Refused(Problem);
-
-impl IntoResponse for Refused {
-    fn into_response(self) -> Response {
-        self.0.response::<Body>(false).into_response()
-    }
-}
-
-impl From<steadfast_store::Error> for Refused {
-    fn from(error: steadfast_store::Error) -> Self {
-        tracing::warn!(target: "steadfast", "the store failed: {error}");
-        Self(Problem::new(503, "store_unavailable", "the store is unavailable or full; try again"))
-    }
-}
-
-impl From<QueryRejection> for Refused {
-    fn from(rejection: QueryRejection) -> Self {
-        wrong(rejection.body_text())
-    }
 }
 
 impl From<Error> for Refused {
@@ -73,10 +46,6 @@ impl From<Error> for Refused {
         };
         Self(Problem::new(status, name, error.to_string()))
     }
-}
-
-fn wrong(detail: String) -> Refused {
-    Refused(Problem::new(400, "query_invalid", detail))
 }
 
 fn declared(running: &Running, name: Named) -> Result<(&Arc<Handle>, Operator<'_>), Refused> {
@@ -113,7 +82,7 @@ async fn add(
     let delay = given(options.delay)
         .map(|delay| flag(&delay))
         .transpose()
-        .map_err(|problem| wrong(format!("delay is wrong: {problem}")))?;
+        .map_err(|problem| Refused::query(format!("delay is wrong: {problem}")))?;
     let key = idempotency_key(&headers).map_err(Refused)?;
 
     let size = axum::body::HttpBody::size_hint(&body).exact().unwrap_or(u64::MAX).min(MAX_PAYLOAD as u64);
@@ -158,8 +127,7 @@ struct Page {
 async fn list(State(running): Shared, name: Named, options: Options<Page>) -> Answer {
     let ((handle, operator), Query(Page { state, destination, status, after, limit })) =
         (declared(&running, name)?, options?);
-    let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=MAX_PAGE).contains(limit));
-    let limit = limit.ok_or_else(|| wrong(format!("limit must be from 1 to {MAX_PAGE}")))?;
+    let limit = page_size(limit)?;
     Ok(Json(dated(
         &operator
             .list(&handle.queue.name, &Filter { state, id: None, destination, status }, after.unwrap_or(0), limit)
@@ -194,10 +162,7 @@ struct Redrive {
 async fn redrive(State(running): Shared, name: Named, options: Options<Redrive>, body: axum::body::Bytes) -> Answer {
     let ((handle, operator), Query(Redrive { id, destination, status, new_key, dry_run })) =
         (declared(&running, name)?, options?);
-    // Ignoring a dry_run that was put in the body would redrive everything.
-    if !matches!(body.trim_ascii(), b"" | b"{}") {
-        return Err(wrong("the options of a redrive go in the query, not in the body".into()));
-    }
+    require_no_body(&body)?;
     let count = operator
         .redrive(&handle.queue.name, &Filter { state: None, id, destination, status }, new_key, dry_run)
         .await?;

@@ -20,6 +20,22 @@ pub(super) struct Status {
     pub(super) held_keys: Option<Held>,
     pub(super) queues: Vec<Queue>,
     pub(super) undeclared_queues: BTreeMap<String, i64>,
+    pub(super) sinks: Vec<Sink>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Sink {
+    pub(super) name: String,
+    #[serde(flatten)]
+    pub(super) counts: Option<steadfast_kafka::internal::Counts>,
+    #[serde(flatten)]
+    pub(super) live: steadfast_kafka::internal::Live,
+}
+
+impl Sink {
+    async fn of(sink: &std::sync::Arc<steadfast_kafka::internal::Sink>) -> Self {
+        Self { name: sink.settings.consumer.name.clone(), counts: sink.counts().await.ok(), live: sink.live() }
+    }
 }
 
 #[derive(Serialize)]
@@ -85,6 +101,7 @@ impl Status {
             held_keys: None,
             queues: Vec::new(),
             undeclared_queues: BTreeMap::new(),
+            sinks: futures_util::future::join_all(running.sinks.iter().map(Sink::of)).await,
         };
         if let Some(store) = &running.store {
             let operator = Operator(store);

@@ -3,6 +3,7 @@
 pub(crate) mod inbound;
 pub(crate) mod outbound;
 pub(crate) mod queue;
+pub(crate) mod sink;
 
 use serde_json::json;
 
@@ -23,6 +24,7 @@ fn findings(config: &Config) -> Vec<Finding> {
     let outbound = config.outbound.iter().map(|route| outbound::finding(&route.value));
     outbound
         .chain(config.queues.iter().map(queue::finding))
+        .chain(config.sinks.iter().map(|sink| sink::finding(&sink.settings)))
         .chain(config.inbound.iter().map(|route| {
             inbound::finding(&route.value, config.store.as_ref().map(|store| store.value.location.dialect()))
         }))
@@ -49,7 +51,7 @@ pub(crate) fn report(config: &Config, json: bool) -> Result<(), Exit> {
             findings.iter().filter(|it| it.table.starts_with(kind)).map(|it| &it.figures).collect::<Vec<_>>()
         };
         return say_json(
-            &json!({ "outbound": of("outbound."), "inbound": of("inbound."), "queues": of("queue."), "warnings": warnings }),
+            &json!({ "outbound": of("outbound."), "inbound": of("inbound."), "queues": of("queue."), "sinks": of("sink."), "warnings": warnings }),
         );
     }
     for Finding { table, lines, .. } in &findings {

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde_json::json;
 use steadfast::internal::Rng;
-use steadfast_queue::internal::redact;
+use steadfast_kafka::internal::describe;
 use steadfast_queue::{OnUnknown, Queue};
 
 use super::Finding;
 use crate::output::spell;
 
 pub(crate) fn what_is_done(queue: &Queue) -> String {
-    let receiver = queue.url.as_deref().map_or_else(|| "each job's own receiver".into(), redact);
+    let receiver = queue.url.as_deref().map_or_else(|| "each job's own receiver".into(), describe);
     let unknown = if queue.on_unknown == OnUnknown::Dead { "ends its job" } else { "is repeated under the same key" };
     format!(
         "sends to {receiver}: up to {} attempts within {}; one whose outcome is unknown {unknown}",

@@ -4,6 +4,7 @@ mod expand;
 mod inbound;
 mod outbound;
 mod queue;
+mod sink;
 mod store;
 mod table;
 mod value;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use steadfast::InvalidSetting;
 use steadfast_proxy::{InboundSettings, OutboundSettings};
 
+pub(crate) use self::sink::SinkConfig;
 pub(crate) use self::store::StoreSettings;
 pub(crate) use self::table::Place;
 use self::table::{Source, Table};
@@ -34,11 +36,13 @@ pub(crate) struct Config {
     pub(crate) threads: u16,
     pub(crate) drain: Duration,
     pub(crate) queues: Vec<steadfast_queue::Queue>,
+    pub(crate) sinks: Vec<SinkConfig>,
     pub(crate) inbound: Vec<Placed<InboundSettings>>,
     pub(crate) outbound: Vec<Placed<OutboundSettings>>,
 }
 
 /// A part of the config, and where to point if it cannot start.
+#[derive(Clone)]
 pub(crate) struct Placed<T> {
     pub(crate) value: T,
     pub(crate) place: Place,
@@ -74,6 +78,7 @@ impl Default for Config {
             threads: 0,
             drain: Duration::from_secs(25),
             queues: Vec::new(),
+            sinks: Vec::new(),
             inbound: Vec::new(),
             outbound: Vec::new(),
         }
@@ -85,7 +90,8 @@ impl Config {
         let source = Source::read(path)?;
         let root = source.parse()?;
         let mut top = Table::root(&source, &root);
-        let mut config = Self { admin: read_admin(&mut top)?, store: Some(store::read(&mut top)?), ..Self::default() };
+        let store = store::read(&mut top)?;
+        let mut config = Self { admin: read_admin(&mut top)?, store: Some(store.clone()), ..Self::default() };
         top.set("threads", &mut config.threads)?;
         if config.threads > MAX_THREADS {
             return Err(top.error("threads", format!("is over {MAX_THREADS}; use 0 for one per core")));
@@ -100,6 +106,9 @@ impl Config {
         for (name, table) in top.named_tables("inbound")? {
             config.inbound.push(inbound::read(name, table)?);
         }
+        for (name, table) in top.named_tables("sink")? {
+            config.sinks.push(sink::read(name, table, &store)?);
+        }
         top.finish()?;
 
         config.check_ports()?;
@@ -109,7 +118,11 @@ impl Config {
     /// As [`load`](Self::load), for a file that must have something to run.
     pub(crate) fn load_to_run(path: &Path) -> Result<Self, Exit> {
         let config = Self::load(path)?;
-        if config.outbound.is_empty() && config.inbound.is_empty() && config.queues.is_empty() {
+        if config.outbound.is_empty()
+            && config.inbound.is_empty()
+            && config.queues.is_empty()
+            && config.sinks.is_empty()
+        {
             return Err(Exit::usage(format!("{} has nothing to run; add an [outbound.NAME] table", path.display())));
         }
         Ok(config)

@@ -19,9 +19,7 @@ pub(super) fn read(
     let (settings, rules) = (read_policy(name, &mut table)?, read_rules(&mut table)?);
     let defer_to: Option<String> = table.get("defer_to")?;
     table.finish()?;
-    let sends_http =
-        |queue: &&steadfast_queue::Queue| queue.url.as_ref().is_none_or(|url| url.to_lowercase().starts_with("http"));
-    if defer_to.as_ref().is_some_and(|name| !queues.iter().filter(sends_http).any(|queue| queue.name == *name)) {
+    if defer_to.as_ref().is_some_and(|name| !queues.iter().any(|queue| queue.name == *name && queue.sends_http())) {
         return Err(table.error("defer_to", "names no queue that sends by HTTP; declare one as [queue.NAME]"));
     }
     let checked = upstream.validate().and_then(|()| rules.validate()).and_then(|()| Policy::new(settings));

@@ -24,7 +24,8 @@ pub(super) fn read(name: &str, mut table: Table<'_>) -> Result<Queue, Exit> {
     table.set("allow_private", &mut queue.allow_private)?;
     table.set("keep_done", &mut queue.keep_done)?;
     queue.tls = read_tls(&mut table)?.unwrap_or_default();
+    queue.kafka = table.pairs("kafka")?;
     table.finish()?;
-    queue.validate().and_then(|()| queue.sender()).map_err(|error| table.invalid(error))?;
+    queue.validate().and_then(|()| steadfast_kafka::internal::sender(&queue)).map_err(|error| table.invalid(error))?;
     Ok(queue)
 }

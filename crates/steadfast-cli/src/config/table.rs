@@ -83,7 +83,7 @@ pub(crate) struct Table<'a> {
     offset: usize,
     /// How its keys are named in errors, such as `backoff.`.
     prefix: String,
-    known: Vec<&'static str>,
+    known: Vec<&'a str>,
 }
 
 impl<'a> Table<'a> {
@@ -109,7 +109,7 @@ impl<'a> Table<'a> {
         self.error(error.setting, error.problem)
     }
 
-    fn raw(&mut self, key: &'static str) -> Option<&'a DeValue<'a>> {
+    fn raw(&mut self, key: &'a str) -> Option<&'a DeValue<'a>> {
         self.known.push(key);
         self.entries.get(key).map(Spanned::get_ref)
     }
@@ -129,21 +129,21 @@ impl<'a> Table<'a> {
         T::from_text(text.trim()).map_err(|problem| self.error(key, problem))
     }
 
-    pub(crate) fn get<T: FromText>(&mut self, key: &'static str) -> Result<Option<T>, Exit> {
+    pub(crate) fn get<T: FromText>(&mut self, key: &'a str) -> Result<Option<T>, Exit> {
         self.raw(key).map(|value| self.convert(key, value)).transpose()
     }
 
-    pub(crate) fn get_or<T: FromText>(&mut self, key: &'static str, default: &str) -> Result<T, Exit> {
+    pub(crate) fn get_or<T: FromText>(&mut self, key: &'a str, default: &str) -> Result<T, Exit> {
         self.get(key)?.map_or_else(|| T::from_text(default).map_err(|problem| self.error(key, problem)), Ok)
     }
 
     /// Changes `setting` if the key is there.
-    pub(crate) fn set<T: FromText>(&mut self, key: &'static str, setting: &mut T) -> Result<(), Exit> {
+    pub(crate) fn set<T: FromText>(&mut self, key: &'a str, setting: &mut T) -> Result<(), Exit> {
         self.get(key).map(|value| value.into_iter().for_each(|value| *setting = value))
     }
 
     /// A list, or one value that stands for a list of one.
-    pub(crate) fn list<T: FromText>(&mut self, key: &'static str) -> Result<Option<Vec<T>>, Exit> {
+    pub(crate) fn list<T: FromText>(&mut self, key: &'a str) -> Result<Option<Vec<T>>, Exit> {
         let items = self.raw(key).map(|value| match value.as_array() {
             Some(items) => items.iter().map(|item| self.convert(key, item.get_ref())).collect(),
             None => self.convert(key, value).map(|item| vec![item]),
@@ -152,7 +152,7 @@ impl<'a> Table<'a> {
     }
 
     /// A path, which starts at the file's folder if it is relative.
-    pub(crate) fn path(&mut self, key: &'static str) -> Result<Option<PathBuf>, Exit> {
+    pub(crate) fn path(&mut self, key: &'a str) -> Result<Option<PathBuf>, Exit> {
         Ok(self.get::<String>(key)?.map(|path| self.source.folder().join(path)))
     }
 
@@ -161,19 +161,19 @@ impl<'a> Table<'a> {
     }
 
     /// Whether the key is `false`.
-    pub(crate) fn is_off(&mut self, key: &'static str) -> bool {
+    pub(crate) fn is_off(&mut self, key: &'a str) -> bool {
         self.switch(key) == Some(false)
     }
 
     /// The key's value, if it is `true` or `false`.
-    pub(crate) fn switch(&mut self, key: &'static str) -> Option<bool> {
+    pub(crate) fn switch(&mut self, key: &'a str) -> Option<bool> {
         self.raw(key).and_then(DeValue::as_bool)
     }
 
     /// Reads the table under `key`, if there is one.
     pub(crate) fn nested<T>(
         &mut self,
-        key: &'static str,
+        key: &'a str,
         read: impl FnOnce(&mut Table<'a>) -> Result<T, Exit>,
     ) -> Result<Option<T>, Exit> {
         let Some(value) = self.raw(key) else { return Ok(None) };
@@ -182,19 +182,31 @@ impl<'a> Table<'a> {
         table.finish().map(|()| Some(result))
     }
 
-    /// A table whose keys are the user's to choose.
-    pub(crate) fn pairs(&mut self, key: &'static str) -> Result<Vec<(String, String)>, Exit> {
-        let Some(value) = self.raw(key) else { return Ok(Vec::new()) };
-        let table = self.child(key, value, format!("{key}."))?;
-        table
-            .entries
-            .iter()
-            .map(|(name, value)| Ok((name.get_ref().to_string(), table.convert(name.get_ref(), value.get_ref())?)))
-            .collect()
+    pub(crate) fn is_table(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|value| value.get_ref().is_table())
+    }
+
+    /// Reads each key of a table whose keys are the user's to choose.
+    pub(crate) fn each<T>(
+        &mut self,
+        key: &'a str,
+        read: impl Fn(&mut Table<'a>, &'a str) -> Result<T, Exit>,
+    ) -> Result<Vec<T>, Exit> {
+        let all = self.nested(key, |table| table.entries.keys().map(|name| read(table, name.get_ref())).collect())?;
+        Ok(all.unwrap_or_default())
+    }
+
+    /// Names and texts. A name may have dots, whether or not it is in quotes.
+    pub(crate) fn pairs(&mut self, key: &'a str) -> Result<Vec<(String, String)>, Exit> {
+        let groups = self.each(key, |table, name| match table.is_table(name) {
+            true => Ok(table.pairs(name)?.into_iter().map(|(rest, value)| (format!("{name}.{rest}"), value)).collect()),
+            false => Ok(Vec::from_iter(table.get(name)?.map(|value| (name.into(), value)))),
+        });
+        Ok(groups?.concat())
     }
 
     /// The tables `[key.NAME]`.
-    pub(crate) fn named_tables(&mut self, key: &'static str) -> Result<Vec<(String, Table<'a>)>, Exit> {
+    pub(crate) fn named_tables(&mut self, key: &'a str) -> Result<Vec<(String, Table<'a>)>, Exit> {
         let Some(value) = self.raw(key) else { return Ok(Vec::new()) };
         let group = self.child(key, value, format!("{key}."))?;
         let named = group.entries.iter().map(|(name, value)| {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use steadfast::{Jitter, Trip};
 use steadfast_http::RetryWrites;
+use steadfast_kafka::internal::{OnCollision, OnTombstone, Reading, Source};
 use steadfast_proxy::{Origin, Protocol};
 use steadfast_queue::OnUnknown;
 use steadfast_queue::internal::State;
@@ -94,6 +95,12 @@ impl FromText for SocketAddr {
     }
 }
 
+impl FromText for Source {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
 impl FromText for Origin {
     fn from_text(text: &str) -> Result<Self, String> {
         text.parse()
@@ -150,6 +157,12 @@ words! {
     Jitter { "full" => Self::Full, "decorrelated" => Self::Decorrelated }
     OnUnknown { "retry" => Self::Retry, "dead" => Self::Dead }
     State { "waiting" => Self::Waiting, "running" => Self::Running, "done" => Self::Done, "dead" => Self::Dead }
+    OnCollision { "update" => Self::Update, "keep" => Self::Keep }
+    OnTombstone { "ignore" => Self::Ignore, "delete" => Self::Delete }
+    Reading {
+        "epoch_s" => Self::Epoch(1_000_000_000), "epoch_ms" => Self::Epoch(1_000_000), "epoch_us" => Self::Epoch(1000),
+        "epoch_ns" => Self::Epoch(1), "text" => Self::Text, "boolean" => Self::Boolean
+    }
     Trip { "dead" => Self::Dead, "ratio" => Self::Ratio }
     RetryWrites { "never" => Self::Never, "keyed" => Self::Keyed, "always" => Self::Always }
     Protocol { "auto" => Self::Auto, "http1" => Self::Http1, "http2" => Self::Http2 }

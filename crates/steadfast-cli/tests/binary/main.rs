@@ -13,6 +13,8 @@ mod process;
 mod queues;
 mod queues_under_load;
 mod retries;
+mod sinks;
+mod sinks_under_crashes;
 mod streams;
 mod tls;
 mod under_load;

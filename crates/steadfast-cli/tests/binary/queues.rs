@@ -114,7 +114,13 @@ async fn each_answer_has_its_meaning_and_dead_jobs_can_be_redriven(db: Db) {
 
 async fn a_destination_has_its_own_url_secret_and_pause(db: Db) {
     let (server, folder) = (Server::statuses(&[200]), Folder::new());
-    let worker = folder.serve(&config(&db, &server.url, "secret = 'whsec_AAAA'\nallow_private = true")).await;
+    let worker = folder
+        .serve(&config(
+            &db,
+            &server.url,
+            "secret = 'whsec_AAAA'\nallow_private = true\nheaders = { X-Tenant = 'ours' }",
+        ))
+        .await;
     let run =
         async |args: &[&str]| assert_eq!(folder.run(&[&["destinations"], args].concat()).await.code, 0, "{args:?}");
     run(&["set", "a", "--url", &format!("{}/old", server.url), "--secret", "whsec_BBBB", "--header", "X-Tenant: a"])
@@ -203,6 +209,10 @@ async fn a_failed_call_is_deferred_only_if_its_caller_asked(db: Db) {
         (&*last.uri.to_string(), last.header("idempotency-key"), last.header("cookie"), &last.body[..]),
         ("/orders?a=1", "k", "", &b"hat"[..])
     );
+    let dotted = format!("{}/x/%2E./orders", worker.url);
+    assert_eq!(post(&dotted, &[("idempotency-key", "dotted"), prefer], "hat").await.status, 503);
+    db.execute("UPDATE steadfast_outbox SET state = 'dead'").await;
+    assert_eq!(post(&url, &[key, prefer], "hat").await.status, 503);
 }
 
 async fn no_202_is_given_while_the_store_cannot_write(db: Db) {

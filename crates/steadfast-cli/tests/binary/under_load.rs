@@ -57,6 +57,10 @@ async fn one_endpoint_of_three_that_refuses_or_hangs_costs_no_calls() {
     let case = async |fault, bad: String| {
         let (a, b) = (Server::statuses(&[200]), Server::statuses(&[200]));
         let proxy = proxy(&[&bad, &a.url, &b.url]).await;
+        // A cold route has only its reserve, so on a busy machine a first bunch of calls could spend it.
+        for _ in 0..if fault == "refuses" { 60 } else { 0 } {
+            assert_eq!(get(&proxy.url).await.status, 200);
+        }
         let success = share_ok(&load(scaled(200, 500), scaled(5, 60), |_| Request::get(&proxy.url)).await);
         println!("one of three {fault}: success {success:.5}");
         assert!(success >= 0.999);

@@ -1,0 +1,63 @@
+//! The admin routes of the sinks.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::json;
+use steadfast_kafka::internal::Sink;
+
+use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
+use crate::output::dated;
+use crate::run::Running;
+
+pub(super) fn routes() -> Router<Arc<Running>> {
+    Router::new()
+        .route("/v1/sinks/{sink}/dead", get(dead))
+        .route("/v1/sinks/{sink}/collisions", get(collisions))
+        .route("/v1/sinks/{sink}/redrive", post(redrive))
+}
+
+fn declared(running: &Running, name: Named) -> Result<&Sink, Refused> {
+    let name = name.map(|Path(name)| name).unwrap_or_default();
+    let found = running.sinks.iter().find(|sink| sink.settings.consumer.name == name).map(|sink| &**sink);
+    found.ok_or_else(|| {
+        Refused::new(404, "sink_unknown", format!("there is no sink {name:.64}; declare it in the config file"))
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Page {
+    #[serde(default)]
+    after: i64,
+    limit: Option<u32>,
+}
+
+async fn dead(State(running): Shared, name: Named, options: Options<Page>) -> Answer {
+    let (sink, Query(page)) = (declared(&running, name)?, options?);
+    Ok(Json(dated(&sink.dead(page.after, page_size(page.limit)?).await?)))
+}
+
+async fn collisions(State(running): Shared, name: Named, options: Options<Page>) -> Answer {
+    let (sink, Query(page)) = (declared(&running, name)?, options?);
+    Ok(Json(dated(&sink.collisions(page.after, page_size(page.limit)?).await?)))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Redrive {
+    id: Option<i64>,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+async fn redrive(State(running): Shared, name: Named, options: Options<Redrive>, body: Bytes) -> Answer {
+    let (sink, Query(Redrive { id, dry_run }), ()) = (declared(&running, name)?, options?, require_no_body(&body)?);
+    let (redriven, dead) =
+        sink.redrive(id, dry_run).await.map_err(|error| Refused::new(503, "sink_unavailable", error.to_string()))?;
+    Ok(Json(json!({ "redriven": redriven, "still_dead": dead, "dry_run": dry_run })))
+}

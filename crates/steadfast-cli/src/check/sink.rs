@@ -1,0 +1,43 @@
+//! What a sink does with two messages that share a key.
+
+use serde_json::json;
+use steadfast_kafka::internal::{OnCollision, SinkSettings, Source};
+
+use super::Finding;
+
+pub(crate) fn what_is_done(sink: &SinkSettings) -> String {
+    let stays = match (&sink.version_column, sink.on_collision) {
+        (Some(version), _) => format!("the one with the higher {version}"),
+        (None, OnCollision::Update) => "the later".into(),
+        (None, OnCollision::Keep) => "the first".into(),
+    };
+    format!(
+        "writes topic {} to table {}, one row for each ({}); of two that differ, {stays} stays and the other is saved",
+        sink.consumer.topic,
+        sink.table,
+        sink.key_columns.join(", ")
+    )
+}
+
+pub(super) fn finding(sink: &SinkSettings) -> Finding {
+    let keyed_on_arrival =
+        sink.columns.iter().any(|it| it.from == Source::Timestamp && sink.key_columns.contains(&it.column));
+    let property =
+        |name: &str| sink.consumer.kafka.iter().find(|(given, _)| given == name).map(|(_, value)| value.to_lowercase());
+    Finding {
+        table: format!("sink.{}", sink.consumer.name),
+        lines: vec![what_is_done(sink), "its table is checked when it starts".into()],
+        figures: json!({ "name": sink.consumer.name, "consumer_group": sink.consumer.consumer_group, "key_columns": sink.key_columns }),
+        warnings: super::those_that_apply([
+            (
+                keyed_on_arrival,
+                "a key column is the record's timestamp, so an event that is sent again may get a second row",
+            ),
+            (
+                property("auto.offset.reset")
+                    .is_some_and(|reset| ["latest", "largest", "end"].contains(&reset.as_str())),
+                "auto.offset.reset skips whatever was sent before the group's first commit",
+            ),
+        ]),
+    }
+}

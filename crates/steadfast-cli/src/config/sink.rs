@@ -1,0 +1,70 @@
+//! `[sink.NAME]`.
+
+use steadfast_kafka::Settings;
+use steadfast_kafka::internal::{Mapping, OnCollision, OnTombstone, Sink, SinkSettings, Source};
+
+use super::table::Table;
+use super::{Place, Placed, StoreSettings};
+use crate::exit::Exit;
+
+#[derive(Clone)]
+pub(crate) struct SinkConfig {
+    pub(crate) settings: SinkSettings,
+    pub(crate) database: Placed<StoreSettings>,
+    /// The line of its `table`.
+    pub(crate) place: Place,
+}
+
+pub(super) fn read(name: String, mut table: Table<'_>, store: &Placed<StoreSettings>) -> Result<SinkConfig, Exit> {
+    let (brokers, topic) = (table.list::<String>("brokers")?, table.get::<String>("topic")?);
+    let group: String = table.get_or("consumer_group", &format!("steadfast-{name}"))?;
+    let mut database = match table.get::<String>("database")? {
+        Some(url) => StoreSettings::at(Some(&url), table.folder(), table.place("database"))?,
+        None => store.clone(),
+    };
+    database.value.migrate = store.value.migrate;
+    let (users_table, key_columns, version_column) =
+        (table.get("table")?, table.list("key_columns")?, table.get("version_column")?);
+    let on_collision = table.get("on_collision")?.unwrap_or(OnCollision::Update);
+    let on_tombstone = table.get("on_tombstone")?.unwrap_or(OnTombstone::Ignore);
+    let (kafka, columns) = (table.pairs("kafka")?, table.each("columns", read_mapping)?);
+    table.finish()?;
+
+    let brokers = table.required("brokers", brokers, "\"localhost:9092\"")?.join(",");
+    let mut consumer = Settings::new(&brokers, &table.required("topic", topic, "\"vitals\"")?, &group);
+    (consumer.name, consumer.kafka) = (name, kafka);
+    let settings = SinkSettings {
+        consumer,
+        table: table.required("table", users_table, "\"vitals\"")?,
+        key_columns: table.required("key_columns", key_columns, "[\"patient_id\", \"event_time\"]")?,
+        version_column,
+        on_collision,
+        on_tombstone,
+        columns,
+    };
+    settings.validate().map_err(|error| table.invalid(error))?;
+    Ok(SinkConfig { settings, database, place: table.place("table") })
+}
+
+fn read_mapping<'a>(columns: &mut Table<'a>, column: &'a str) -> Result<Mapping, Exit> {
+    let (from, reading) = match columns.is_table(column) {
+        true => columns.nested(column, |table| Ok((table.get("from")?, table.get("as")?)))?.unwrap_or_default(),
+        false => (columns.get(column)?, None),
+    };
+    Ok(Mapping { column: column.into(), from: from.unwrap_or(Source::Field), reading })
+}
+
+impl SinkConfig {
+    pub(crate) fn name(&self) -> &str {
+        &self.settings.consumer.name
+    }
+
+    /// Opens its database, and makes sure that it could run.
+    pub(crate) async fn open(&self) -> Result<Sink, Exit> {
+        let sink = Sink::new(self.settings.clone(), self.database.open().await?);
+        let cannot_start =
+            |problem| Exit::failure(format!("{}: sink.{} cannot start: {problem}", self.place, self.name()));
+        sink.check().await.map_err(cannot_start)?;
+        Ok(sink)
+    }
+}

@@ -1,0 +1,151 @@
+//! What a handler is given.
+
+use std::fmt::{self, Display};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rdkafka::Message as _;
+use rdkafka::message::{BorrowedMessage, Headers};
+use serde::Serialize;
+
+/// One record of the topic.
+#[derive(Clone)]
+pub struct Message(pub(crate) Arc<Record>);
+
+#[derive(Default)]
+pub(crate) struct Record {
+    pub(crate) partition: i32,
+    pub(crate) offset: i64,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) key: Option<Vec<u8>>,
+    pub(crate) value: Option<Vec<u8>>,
+    pub(crate) headers: Vec<(String, Option<Vec<u8>>)>,
+}
+
+impl Message {
+    pub(crate) fn copy_of(message: &BorrowedMessage<'_>) -> Self {
+        let headers = message.headers().into_iter().flat_map(|headers| {
+            // rdkafka panics on a name that is not UTF-8. Nothing could ask for such a header, so it is left out.
+            let copy = |index| headers.try_get(index).map(|header| (header.key.into(), header.value.map(Into::into)));
+            (0..headers.count())
+                .filter_map(move |index| std::panic::catch_unwind(AssertUnwindSafe(|| copy(index))).ok()?)
+        });
+        Self(Arc::new(Record {
+            partition: message.partition(),
+            offset: message.offset(),
+            timestamp: message.timestamp().to_millis(),
+            key: message.key().map(Into::into),
+            value: message.payload().map(Into::into),
+            headers: headers.collect(),
+        }))
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+        let headers: usize = self.0.headers.iter().map(|(name, value)| 48 + name.len() + length(value)).sum();
+        length(&self.0.key) + length(&self.0.value) + headers
+    }
+
+    /// Its partition.
+    pub fn partition(&self) -> i32 {
+        self.0.partition
+    }
+
+    /// Its offset in the partition.
+    pub fn offset(&self) -> i64 {
+        self.0.offset
+    }
+
+    /// Its timestamp, in Unix milliseconds.
+    pub fn timestamp(&self) -> Option<i64> {
+        self.0.timestamp
+    }
+
+    /// Its key.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.0.key.as_deref()
+    }
+
+    /// Its value. A tombstone has none.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.0.value.as_deref()
+    }
+
+    /// The last header of this name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.0.headers.iter().rfind(|(given, _)| given == name)?.1.as_deref()
+    }
+
+    /// Its value, read as JSON. A tombstone reads as `null`.
+    pub fn json<T: serde::de::DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(self.value().unwrap_or(b"null"))
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("partition", &self.0.partition)
+            .field("offset", &self.0.offset)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The messages of one transaction: about 5,000 or 8 MiB at most.
+pub struct Batch {
+    messages: Vec<Message>,
+    pub(crate) rejected: Mutex<Vec<(Message, String)>>,
+    pub(crate) tally: Mutex<Tally>,
+}
+
+impl Batch {
+    pub(crate) fn of(messages: Vec<Message>) -> Self {
+        Self { messages, rejected: Mutex::default(), tally: Mutex::default() }
+    }
+
+    /// The messages. Those of one partition are in order.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// Puts a message that can never be written in `steadfast_dead_messages`, in the batch's own transaction.
+    pub fn reject(&self, message: &Message, reason: impl Display) {
+        let reason = reason.to_string().chars().take(1024).collect::<String>().replace('\0', "\u{fffd}");
+        self.rejected.lock().push((message.clone(), reason));
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("messages", &self.messages.len()).finish_non_exhaustive()
+    }
+}
+
+/// What became of some messages.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Tally {
+    /// They inserted, changed or deleted a row.
+    pub written: u64,
+    /// They had been written already.
+    pub duplicates: u64,
+    /// They differed from the row that has their key.
+    pub collisions: u64,
+    /// They went to the dead-message table.
+    pub dead: u64,
+    /// They were tombstones, and those are ignored.
+    pub tombstones_ignored: u64,
+    /// Their fields that no column takes.
+    pub unknown_fields: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, more: Self) {
+        self.written += more.written;
+        self.duplicates += more.duplicates;
+        self.collisions += more.collisions;
+        self.dead += more.dead;
+        self.tombstones_ignored += more.tombstones_ignored;
+        self.unknown_fields += more.unknown_fields;
+    }
+}

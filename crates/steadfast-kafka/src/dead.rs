@@ -1,0 +1,57 @@
+//! `steadfast_dead_messages`: the messages that can never be written, kept whole.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use steadfast_store::internal::{Conn, Row, Sql};
+use steadfast_store::{Error, args, sql};
+
+use crate::batch::Record;
+use crate::{Message, Settings};
+
+const SAVE: Sql = sql!(
+    "INSERT INTO steadfast_dead_messages
+         (sink, topic, kafka_partition, kafka_offset, kafka_timestamp, key, value, headers, reason, digest, created_at)
+     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10," now ") ON CONFLICT (digest) DO NOTHING"
+);
+
+/// Names a record in a table that takes each only once.
+pub(crate) fn digest(parts: &[&[u8]]) -> String {
+    let add = |hash: Sha256, part: &&[u8]| hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part);
+    hex::encode(parts.iter().fold(Sha256::new(), add).finalize())
+}
+
+pub(crate) async fn save(conn: &mut Conn<'_>, from: &Settings, rejected: &[(Message, String)]) -> Result<(), Error> {
+    for (Message(record), reason) in rejected {
+        let Record { partition, offset, timestamp, key, value, headers } = &**record;
+        let (key, value) = (key.as_deref(), value.as_deref());
+        let headers: Vec<_> =
+            headers.iter().map(|(name, it)| (name, it.as_ref().map(|it| STANDARD.encode(it)))).collect();
+        // The bytes count too, since a topic that is made anew uses the same offsets.
+        let position = format!("{} {} {partition} {offset}", from.name, from.topic);
+        let digest = digest(&[position.as_bytes(), key.unwrap_or_default(), value.unwrap_or_default()]);
+        let (partition, headers) = (i64::from(*partition), json!(headers).to_string());
+        conn.run(
+            SAVE,
+            args![&from.name, &from.topic, partition, *offset, *timestamp, key, value, headers, reason, digest],
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn message(row: &Row) -> Result<Message, Error> {
+    let headers: Vec<(String, Option<String>)> =
+        serde_json::from_str(&row.get::<String>("headers")?).unwrap_or_default();
+    Ok(Message(Arc::new(Record {
+        partition: row.get::<i64>("kafka_partition")? as i32,
+        offset: row.get("kafka_offset")?,
+        timestamp: row.get("kafka_timestamp")?,
+        key: row.bytes("key")?,
+        value: row.bytes("value")?,
+        headers: headers.into_iter().map(|(name, it)| (name, it.and_then(|it| STANDARD.decode(it).ok()))).collect(),
+    })))
+}

@@ -1,0 +1,86 @@
+//! The table sink: a consumer whose handler upserts each message into a user's table.
+
+mod cell;
+mod entry;
+mod operator;
+mod settings;
+mod statements;
+mod table;
+mod write;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sqlx::Pool;
+use steadfast_store::Database;
+use steadfast_store::internal::Store;
+use tokio_util::sync::CancellationToken;
+
+pub use self::operator::Counts;
+pub use self::settings::{Mapping, OnCollision, OnTombstone, Reading, SinkSettings, Source};
+use self::table::Table;
+use crate::assignment::Assignment;
+use crate::consumer::{BoxError, Live, without_limit};
+use crate::{Consumer, Error, lag};
+
+/// One sink, on a database that has steadfast's tables.
+pub struct Sink {
+    /// Its settings.
+    pub settings: SinkSettings,
+    store: Store,
+    live: Arc<Mutex<Live>>,
+}
+
+impl Sink {
+    /// A sink that does nothing yet.
+    pub fn new(settings: SinkSettings, store: Store) -> Self {
+        Self { settings, store, live: Arc::default() }
+    }
+
+    /// Fails unless its table is fit to be written, and its Kafka client can be made. The error says what to change.
+    pub async fn check(&self) -> Result<(), BoxError> {
+        let mut unconnected = self.settings.consumer.client()?;
+        unconnected.remove("bootstrap.servers").remove("group.id");
+        drop::<crate::assignment::Client>(unconnected.create_with_context(Assignment::of(&self.settings.consumer))?);
+        let checked = async {
+            let mut tx = self.store.begin().await?;
+            Table::read(&mut tx.conn(), &self.settings).await?.require_unique_key(&mut tx.conn()).await
+        };
+        tokio::time::timeout(crate::consumer::WRITE_TIMEOUT, checked).await?
+    }
+
+    /// What this process has done.
+    pub fn live(&self) -> Live {
+        self.live.lock().clone()
+    }
+
+    /// Consumes until `stop`. A client that fails for good is replaced.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let dependency = &self.settings.consumer.name;
+        let report = |error: &Error| {
+            tracing::warn!(target: "steadfast", dependency, "the sink failed, and will start again: {error}");
+            self.live.lock().problem = Some(error.to_string());
+            !stop.is_cancelled()
+        };
+        lag::watch(&self.settings.consumer, Arc::downgrade(&self.live)).unwrap_or_else(|error| _ = report(&error));
+        let consume = || async {
+            match self.store {
+                #[cfg(feature = "sqlite")]
+                Store::Sqlite(ref pool, _) => self.consume(pool, &stop).await,
+                #[cfg(feature = "postgres")]
+                Store::Postgres(ref pool) => self.consume(pool, &stop).await,
+            }
+        };
+        let _stopped: Result<(), _> = without_limit(dependency).idempotent(|_| consume()).when(report).await;
+    }
+
+    async fn consume<DB: Database>(&self, pool: &Pool<DB>, stop: &CancellationToken) -> Result<(), Error> {
+        let (mut consumer, settings) =
+            (Consumer::new(self.settings.consumer.clone(), pool.clone()), self.settings.clone());
+        consumer.live = self.live.clone();
+        consumer
+            .handle(async move |tx, batch| write::batch(&mut DB::conn(tx), &settings, batch).await)
+            .run(stop.cancelled())
+            .await
+    }
+}

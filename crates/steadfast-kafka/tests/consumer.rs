@@ -1,0 +1,36 @@
+//! A handler of a user's own.
+#![cfg(feature = "sqlite")]
+#![allow(clippy::unwrap_used)]
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use steadfast_kafka::{Consumer, Settings};
+use steadfast_testkit::{Db, Kafka, until};
+use tokio_util::sync::CancellationToken;
+
+#[tokio::test]
+async fn a_failed_batch_rolls_back_and_is_tried_again_and_a_rejected_message_is_kept() {
+    let (db, kafka, stop, failed) =
+        (Db::sqlite(), Kafka::start(1).await, CancellationToken::new(), AtomicBool::new(false));
+    db.store().await;
+    db.execute("CREATE TABLE numbers (n INT)").await;
+    kafka.send(["1", "two", "3"].map(|value| ("k", value))).await;
+    let pool = sqlx::SqlitePool::connect(&db.url).await.unwrap();
+    let consumer = Consumer::new(Settings::new(&kafka.brokers, &kafka.topic, &kafka.topic), pool).handle(
+        async move |tx, batch| {
+            for message in batch.messages() {
+                match message.json::<i64>() {
+                    Ok(n) => drop(sqlx::query("INSERT INTO numbers VALUES ($1)").bind(n).execute(&mut *tx).await?),
+                    Err(error) => batch.reject(message, error),
+                }
+            }
+            if failed.swap(true, Relaxed) { Ok(()) } else { Err("not yet".into()) }
+        },
+    );
+    let running = tokio::spawn(consumer.run(stop.clone().cancelled_owned()));
+    until("all are written", async || db.number("SELECT count(*) FROM numbers WHERE n = 3").await > 0).await;
+    stop.cancel();
+    running.await.unwrap().unwrap();
+    assert_eq!(db.number("SELECT sum(n) FROM numbers").await, 4);
+    assert_eq!(db.number("SELECT count(*) FROM steadfast_dead_messages WHERE kafka_offset = 1").await, 1);
+}
