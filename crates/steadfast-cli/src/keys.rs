@@ -88,7 +88,7 @@ pub(crate) async fn run(Flags { action, store, scope, namespace, json }: Flags) 
         }
         Action::Release { key, force } => {
             let found = find(&store, &key, scope, namespace).await?;
-            if !release(&store, &found, force).await? {
+            if !release(&store, [&found.key, &found.scope, &found.namespace], force).await? {
                 let state = found.state;
                 return Err(Exit::failure(format!(
                     "the key is {state}, so a release could make its request run twice; --force does it anyway"

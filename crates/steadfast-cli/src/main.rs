@@ -14,13 +14,14 @@ mod migrate;
 mod output;
 mod proxy;
 mod run;
+mod simulate;
 mod sinks;
 mod store_flags;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
 use crate::exit::Exit;
@@ -72,6 +73,16 @@ enum Command {
     /// Measure real services with faults on loopback, with and without steadfast
     #[command(after_help = "Example:\n  steadfast demo")]
     Demo(demo::Flags),
+    /// Compare ways of retrying on virtual time, before you ship one
+    #[command(after_help = simulate::help())]
+    Simulate(Box<simulate::Flags>),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(steadfast completions bash)")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -108,5 +119,11 @@ fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Keys(flags) => run::block_on(keys::run(flags)),
         Command::Sinks(flags) => run::block_on(sinks::run(flags)),
         Command::Demo(flags) => run::block_on(demo::run(flags)),
+        Command::Simulate(flags) => simulate::run(*flags),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "steadfast", &mut script);
+            output::say(String::from_utf8(script)?)
+        }
     }
 }

@@ -62,13 +62,17 @@ pub(crate) fn dated(value: &impl serde::Serialize) -> Value {
     value
 }
 
-/// These fields of each record, as a table.
-pub(crate) fn records(columns: &[&str], records: &Value) -> String {
-    let cell = |value: &Value| match value {
+/// A field as people read it.
+pub(crate) fn cell(value: &Value) -> String {
+    match value {
         Value::Null => "-".into(),
         Value::String(text) => text.clone(),
         other => other.to_string(),
-    };
+    }
+}
+
+/// These fields of each record, as a table.
+pub(crate) fn records(columns: &[&str], records: &Value) -> String {
     table(
         columns,
         records

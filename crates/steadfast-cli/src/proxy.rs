@@ -20,7 +20,7 @@ pub(crate) struct Flags {
     /// Where clients connect
     #[arg(long, value_name = "ADDR", default_value = config::DEFAULT_LISTEN, value_parser = flag::<SocketAddr>)]
     listen: SocketAddr,
-    /// Serve /healthz, /metrics and /v1/status here [default: off]
+    /// Serve the dashboard, /healthz, /metrics and /v1/status here [default: off]
     #[arg(long, value_name = "ADDR", value_parser = flag::<SocketAddr>)]
     admin: Option<SocketAddr>,
     /// Guards the admin listener; needed on any address but loopback

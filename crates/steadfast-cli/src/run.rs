@@ -52,6 +52,7 @@ pub(crate) fn serve(config: Config) -> Result<(), Exit> {
 /// All that a config has started.
 pub(crate) struct Running {
     pub(crate) server: Server,
+    pub(crate) admin: Option<SocketAddr>,
     pub(crate) store: Option<steadfast_store::internal::Store>,
     pub(crate) queues: Vec<Arc<Handle>>,
     pub(crate) sinks: Vec<Arc<Sink>>,
@@ -99,6 +100,7 @@ impl Running {
         };
         let running = Arc::new(Self {
             server: Server::start(bound, threads).await?,
+            admin: admin.as_ref().map(|(listener, _)| listener.local_addr()).transpose()?,
             store,
             queues,
             sinks,

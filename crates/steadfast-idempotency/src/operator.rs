@@ -113,6 +113,6 @@ pub async fn held(store: &Store) -> Result<Held, Error> {
 }
 
 /// Frees a key whose outcome is unknown, or with `force` any key. Says whether it did.
-pub async fn release(store: &Store, found: &Summary, force: bool) -> Result<bool, Error> {
-    Ok(!store.write(RELEASE, args![&found.key, &found.scope, &found.namespace, force]).await?.is_empty())
+pub async fn release(store: &Store, [key, scope, namespace]: [&str; 3], force: bool) -> Result<bool, Error> {
+    Ok(!store.write(RELEASE, args![key, scope, namespace, force]).await?.is_empty())
 }

@@ -1,6 +1,7 @@
 //! What the tests share: one fault-injecting server, one client that never retries, and certificates.
 #![allow(clippy::unwrap_used, clippy::panic, missing_docs)]
 
+mod browser;
 mod certificates;
 mod client;
 mod database;
@@ -11,6 +12,7 @@ mod server;
 
 use std::time::Duration;
 
+pub use browser::Browser;
 pub use certificates::Authority;
 pub use client::{Answered, Client, get, load, post, raw};
 pub use database::{Cluster, Db, Outage, Session};

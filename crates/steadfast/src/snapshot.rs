@@ -14,6 +14,8 @@ pub struct Snapshot {
     pub attempts: u64,
     /// Those of the attempts that were retries.
     pub retries: u64,
+    /// The attempts whose retry count was 0, 1, 2, and more.
+    pub retry_counts: [u64; 4],
     /// Calls that succeeded.
     pub successes: u64,
     /// Calls that succeeded on a retry.
@@ -71,6 +73,10 @@ impl Snapshot {
         self.calls += calls;
         self.attempts += calls * u64::from(attempts_each);
         self.retries += calls * u64::from(attempts_each.saturating_sub(1));
+        for (count, earlier) in self.retry_counts.iter_mut().zip(0..) {
+            let made = attempts_each.saturating_sub(earlier);
+            *count += calls * u64::from(if earlier < 3 { made.min(1) } else { made });
+        }
     }
 
     pub(crate) fn with_state(&self, dependency: &mut Dependency, in_flight: u32, now: Time) -> Snapshot {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
-use axum::http::{HeaderName, HeaderValue};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use steadfast_http::internal::text;
 use subtle::ConstantTimeEq;
 
@@ -43,7 +43,9 @@ pub(super) async fn guard(State(access): State<Arc<Access>>, request: Request, n
         && text(headers, &ORIGIN)
             .and_then(|origin| origin.split_once("://"))
             .is_none_or(|(_, origin)| Some(origin) != host);
-    if foreign_origin || matches!(text(headers, &FETCH_SITE), Some("cross-site" | "same-site")) {
+    // The dashboard's page holds no data, so a link on any other may lead to it.
+    let is_page = request.uri().path() == "/" && request.method() == Method::GET;
+    if !is_page && (foreign_origin || matches!(text(headers, &FETCH_SITE), Some("cross-site" | "same-site"))) {
         return refuse(403, "foreign_origin", "a page from another origin cannot use the admin listener");
     }
     if access.has_token(&request) {
@@ -54,7 +56,10 @@ pub(super) async fn guard(State(access): State<Arc<Access>>, request: Request, n
         return refuse(403, "foreign_host", "call the admin listener as localhost or by its address");
     }
     if access.token.is_some() && !OPEN_PATHS.contains(&request.uri().path()) {
-        let mut response = refuse(401, "token_required", "send the admin_token as Authorization: Bearer TOKEN");
+        let mut response = match is_page {
+            true => (StatusCode::UNAUTHORIZED, super::dashboard::page()).into_response(),
+            false => refuse(401, "token_required", "send the admin_token as Authorization: Bearer TOKEN"),
+        };
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         return response;
     }

@@ -1,6 +1,9 @@
 //! The admin listener.
 
 mod access;
+mod dashboard;
+mod history;
+mod keys;
 mod metrics;
 mod queues;
 mod refused;
@@ -31,7 +34,9 @@ pub(crate) fn serve(
         .route("/v1/status", get(async |State(running): State<Arc<Running>>| Json(Status::of(&running).await)))
         .merge(queues::routes())
         .merge(sinks::routes())
-        .fallback(async || refuse(404, "not_found", "no such route; try /healthz, /metrics or /v1/status"))
+        .merge(keys::routes())
+        .merge(dashboard::routes(history::History::record(&running)))
+        .fallback(async || refuse(404, "not_found", "no such route; try /, /healthz, /metrics or /v1/status"))
         .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings)), access::guard))
         .with_state(running);
     steadfast_proxy::serve_local(listener, app)

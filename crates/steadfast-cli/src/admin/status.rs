@@ -56,7 +56,7 @@ impl Queue {
 #[derive(Serialize)]
 pub(super) struct Inbound {
     pub(super) name: String,
-    listen: SocketAddr,
+    pub(super) listen: SocketAddr,
     pub(super) in_flight: u32,
     pub(super) admitted: u64,
     pub(super) rejected: BTreeMap<&'static str, u64>,
@@ -69,10 +69,11 @@ pub(super) struct Inbound {
 #[derive(Serialize)]
 pub(super) struct Outbound {
     pub(super) name: String,
-    listen: SocketAddr,
+    pub(super) listen: SocketAddr,
     pub(super) calls: u64,
     pub(super) attempts: u64,
     pub(super) retries: u64,
+    pub(super) retry_counts: [u64; 4],
     pub(super) successes: u64,
     pub(super) saved: u64,
     pub(super) cancelled: u64,
@@ -160,6 +161,7 @@ impl Outbound {
             calls: snapshot.calls,
             attempts: snapshot.attempts,
             retries: snapshot.retries,
+            retry_counts: snapshot.retry_counts,
             successes: snapshot.successes,
             saved: snapshot.saved,
             cancelled: snapshot.cancelled,

@@ -1,5 +1,6 @@
 //! The config file, read into types that cannot be wrong.
 
+mod case;
 mod expand;
 mod inbound;
 mod outbound;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use steadfast::InvalidSetting;
 use steadfast_proxy::{InboundSettings, OutboundSettings};
 
+pub(crate) use self::case::Case;
 pub(crate) use self::sink::SinkConfig;
 pub(crate) use self::store::StoreSettings;
 pub(crate) use self::table::Place;
@@ -26,7 +28,7 @@ use crate::exit::Exit;
 pub(crate) const DEFAULT_FILE: &str = "steadfast.toml";
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
 pub(crate) const MAX_THREADS: u16 = 1024;
-const DEFAULT_ADMIN: &str = "127.0.0.1:7071";
+pub(crate) const DEFAULT_ADMIN: &str = "127.0.0.1:7071";
 
 pub(crate) struct Config {
     pub(crate) admin: Option<Placed<Admin>>,

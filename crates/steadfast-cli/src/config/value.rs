@@ -37,7 +37,7 @@ macro_rules! whole_numbers {
         }
     )*};
 }
-whole_numbers!(u16, u32);
+whole_numbers!(u16, u32, u64);
 
 impl FromText for f64 {
     fn from_text(text: &str) -> Result<Self, String> {

@@ -3,11 +3,15 @@
 mod keys;
 mod retries;
 mod stage;
+mod watch;
 mod webhooks;
+
+use std::net::SocketAddr;
 
 use clap::Args;
 use serde_json::{Map, Value, json};
 
+use crate::config::{DEFAULT_ADMIN, flag};
 use crate::exit::Exit;
 use crate::output::{say, say_json, table};
 
@@ -16,6 +20,12 @@ pub(crate) struct Flags {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Keep a faulty system running, to look at on the dashboard
+    #[arg(long, conflicts_with = "json")]
+    watch: bool,
+    /// Where --watch serves the dashboard
+    #[arg(long, value_name = "ADDR", requires = "watch", default_value = DEFAULT_ADMIN, value_parser = flag::<SocketAddr>)]
+    admin: SocketAddr,
 }
 
 /// What one case measured.
@@ -28,6 +38,9 @@ struct Case {
 }
 
 pub(crate) async fn run(flags: Flags) -> Result<(), Exit> {
+    if flags.watch {
+        return watch::run(flags.admin).await;
+    }
     let mut cases = Vec::new();
     let mut show = |case: Case| {
         cases.push(case.json());

@@ -101,7 +101,7 @@ pub(super) fn placed<T>(value: T) -> Placed<T> {
     Placed { value, place: Place::flag("the demo's listener") }
 }
 
-async fn status_of(request: reqwest::RequestBuilder) -> StatusCode {
+pub(super) async fn status_of(request: reqwest::RequestBuilder) -> StatusCode {
     let answer = async {
         let response = request.send().await?;
         let status = response.status();

@@ -30,7 +30,8 @@ async fn every_config_example_is_valid() {
     assert!(!configs.is_empty());
     for config in configs {
         folder.write("steadfast.toml", &config);
-        let ran = folder.run(&["check"]).await;
+        let is_case = config.starts_with("# case.toml");
+        let ran = folder.run(&[if is_case { "simulate" } else { "check" }, "steadfast.toml"]).await;
         assert_eq!(ran.code, 0, "{config}\n{}", ran.err);
     }
 }

@@ -1,0 +1,130 @@
+//! The dashboard in a real browser, and the metrics and alert rules under Prometheus's own checks.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use steadfast_testkit::*;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::keys::KEYED;
+use crate::process::{Folder, outbound};
+use crate::queues::until_there_are;
+
+const HOSTILE: &str = "<script>document.title = 'ran'</script><img src=x onerror=\"document.title = 'ran'\">";
+
+#[tokio::test]
+#[ignore = "needs Chromium; run scripts/test"]
+async fn it_shows_a_breaker_opening_and_mends_a_job_and_a_key_by_keyboard() {
+    let (db, mended) = (Db::sqlite(), Arc::new(AtomicBool::new(false)));
+    let is_mended = mended.clone();
+    let server = Server::start(move |seen| match seen.uri.path() {
+        "/hook" if is_mended.load(Relaxed) => Reply::status(200),
+        "/hook" => Reply::status(410).text(HOSTILE),
+        "/lost" => Reply::reset(),
+        _ => Reply::status(503),
+    });
+    let (url, breaker) = (&server.url, "breaker = { open = '1h', open_max = '1h' }");
+    let rest = format!("[queue.hooks]\nurl = '{url}/hook'\n{}", outbound("api", url, breaker));
+    let config = format!("admin_token = '${{TOKEN}}'\n{}\n{rest}", crate::keys::config(&db, url, "", ""));
+    let (steadfast, browser) = (Folder::new().serve(&config).await, Browser::start().await);
+
+    browser.open(&steadfast.admin("/")).await;
+    browser.press("#token", "wrong\n").await;
+    browser.shows("#state", "That token is wrong").await;
+    browser.press("#token", &("\u{e003}".repeat(5) + "s3cret\n")).await;
+    browser.shows("#outbound-api .closed", "closed").await;
+    let api = steadfast.listener("outbound.api");
+    until("it opens", async || get(&api).await.header("proxy-status").contains("breaker_open")).await;
+    browser.shows("#outbound-api .open", "open").await;
+
+    post(&steadfast.admin("/v1/queues/hooks/jobs"), &[("authorization", "Bearer s3cret")], HOSTILE).await;
+    browser.shows("#job-1 pre", HOSTILE).await;
+    browser.shows("#job-1 td", HOSTILE).await;
+    assert_eq!(
+        browser.run("return [document.title, document.querySelector('main script, main img')]").await,
+        serde_json::json!(["steadfast", null])
+    );
+    mended.store(true, Relaxed);
+    browser.press("#job-1 button", "\n").await;
+    until("it is done", async || db.number("SELECT count(*) FROM steadfast_outbox WHERE state = 'done'").await == 1)
+        .await;
+    for (press, then) in [("pause", "Resume"), ("resume", "Pause")] {
+        browser.press(&format!("[data-post$={press}]"), "\n").await;
+        browser.shows("#queue-hooks button", then).await;
+    }
+
+    post(&(steadfast.listener("inbound.front") + "/lost"), &[("idempotency-key", "a&b=\"<i>+%"), KEYED[1]], "").await;
+    browser.shows("#keys td", "a&b=\"<i>+%").await;
+    browser.press("#keys button", "\n").await;
+    browser.confirm().await;
+    until("it is released", async || db.number("SELECT count(*) FROM steadfast_keys").await == 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium; run scripts/test"]
+async fn a_page_from_another_origin_can_neither_read_nor_change_anything() {
+    let other = Server::start(|_| Reply::status(200).header("content-type", "text/html").text("<body>other</body>"));
+    let (db, closed) = (Db::sqlite(), Port::default());
+    let (steadfast, browser) =
+        (Folder::new().serve(&crate::queues::config(&db, &closed.url(), "")).await, Browser::start().await);
+    let (pause, live) = (steadfast.admin("/v1/queues/hooks/pause"), steadfast.admin("/dashboard"));
+    let is_paused = async || get(&steadfast.admin("/v1/queues/hooks")).await.json()["paused"] == true;
+    let try_both = format!(
+        "await fetch('{pause}', {{ method: 'POST', mode: 'no-cors' }});
+         return fetch('{live}').then(() => 'read', () => 'refused')"
+    );
+    browser.open(&other.url).await;
+    assert_eq!(browser.run(&try_both).await, "refused");
+    browser.run(&format!("document.body.innerHTML = '<form method=post action={pause}><button>'")).await;
+    browser.press("button", "\n").await;
+    browser.shows("body", "foreign_origin").await;
+    assert!(!is_paused().await);
+    until_there_are(&steadfast, "waiting", 0).await;
+    assert!(get(&steadfast.admin("/")).await.header("content-security-policy").contains("frame-ancestors 'none'"));
+
+    browser.open(&steadfast.admin("/")).await;
+    assert!(browser.run(&try_both).await == "read" && is_paused().await);
+}
+
+#[tokio::test]
+#[ignore = "needs promtool; run scripts/test"]
+async fn the_watched_demo_has_every_part_and_promtool_takes_its_metrics_and_the_manuals_alerts() {
+    let folder = Folder::new();
+    let mut demo = folder
+        .command(&["demo", "--watch", "--admin", "0"])
+        .env("TMPDIR", folder.path(""))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let line = BufReader::new(demo.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    let url = line.split(' ').find(|word| word.starts_with("http://")).unwrap();
+    let parts = ["Dead jobs", "Outcome unknown", "Oldest dead messages", "Oldest collisions"];
+    until("all has gone wrong", async || {
+        tokio::time::sleep(ms(500)).await;
+        let (live, metrics) = (get(&format!("{url}dashboard")).await, get(&format!("{url}metrics")).await);
+        folder.write("metrics", &metrics.body);
+        parts.iter().all(|part| live.text().contains(part)) && metrics.text().contains("sink_lag")
+    })
+    .await;
+
+    let rules = crate::docs::blocks("yaml").into_iter().find(|block| block.starts_with("groups:")).unwrap();
+    let metrics = std::fs::read_to_string(folder.path("metrics")).unwrap();
+    for name in rules.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| word.starts_with("steadfast_"))
+    {
+        assert!(metrics.contains(&format!("# TYPE {name} ")), "an alert uses {name}, which is no metric");
+    }
+    folder.write("rules", rules);
+    for kind in ["metrics", "rules"] {
+        let input = std::fs::File::open(folder.path(kind)).unwrap();
+        let checked = Command::new("promtool")
+            .args(["check", kind])
+            .args((kind == "rules").then(|| folder.path(kind)))
+            .stdin(input)
+            .output()
+            .await
+            .unwrap();
+        assert!(checked.status.success(), "{checked:?}");
+    }
+}

@@ -1,0 +1,150 @@
+//! What is simulated: the callers, the service, and a timeline of its faults.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use steadfast::Settings;
+
+use crate::Strategy;
+
+/// One case, and the strategies to compare on it.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    /// The built-in scenario that it started as.
+    pub name: &'static str,
+    /// What to compare.
+    pub strategies: Vec<Strategy>,
+    /// The whole policy, of every client and every hop.
+    pub settings: Settings,
+    /// Processes, each with a budget and a breaker of its own. Calls are dealt to them in turn.
+    pub clients: u32,
+    /// Calls a second from all of them together, at random moments.
+    pub rate: f64,
+    /// For how long calls start. Each then runs to its end.
+    pub duration: Duration,
+    /// The lengths of chain to try. With 1, the clients call the service directly.
+    pub hops: RangeInclusive<u32>,
+    /// The service's addresses. They share its capacity.
+    pub endpoints: u32,
+    /// The requests a second that the service can do. The rest wait, and are done even if their callers have left.
+    pub capacity: f64,
+    /// The time for an answer, besides any wait.
+    pub latency: Duration,
+    /// The most requests that the service holds. It answers 503 to any more.
+    pub backlog: u32,
+    /// The limit of the guard in front of the service, under [`Strategy::Steadfast`].
+    pub guard: Option<u32>,
+    /// What goes wrong. Where two overlap, the later in the list holds.
+    pub faults: Vec<Fault>,
+    /// Whether the faults are the built-in scenario's own, and not a user's.
+    pub timeline_is_built_in: bool,
+    /// The same seed gives the same result.
+    pub seed: u64,
+}
+
+/// A time in which the service is not well.
+#[derive(Clone, Debug, Default)]
+pub struct Fault {
+    /// When it begins.
+    pub from: Duration,
+    /// When it ends.
+    pub to: Duration,
+    /// The share of requests that get a 503.
+    pub errors: f64,
+    /// The capacity meanwhile. With 0, the service hangs.
+    pub capacity: Option<f64>,
+    /// The latency meanwhile.
+    pub latency: Option<Duration>,
+    /// How many of the endpoints have the errors and the latency, if not all.
+    pub endpoints: Option<u32>,
+}
+
+impl Scenario {
+    /// The built-in scenarios, and what each shows.
+    pub const BUILT_IN: [(&str, &str); 6] = [
+        ("herd", "Clients that fail together return together, unless their delays are random."),
+        ("chain", "Each layer that retries multiplies the load on a failing service."),
+        ("outage", "Retries cannot mend an outage, but they can make it worse."),
+        ("brownout", "A service that fails some of its calls needs retries, but only so many."),
+        ("overload", "Retries can turn a brief dip in capacity into a lasting failure."),
+        ("contention", "Clients that compete for one row waste less work with jitter."),
+    ];
+
+    /// The built-in scenario of this name.
+    pub fn built_in(name: &str) -> Option<Self> {
+        use Strategy::{Decorrelated, Exponential, Full, Immediate, Steadfast};
+        let (ms, s) = (Duration::from_millis, Duration::from_secs);
+        let fault = |from, to, errors| Fault { from, to, errors, ..Fault::default() };
+        let mut it = Self {
+            name: Self::BUILT_IN.iter().find(|(known, _)| *known == name)?.0,
+            strategies: vec![Strategy::None, Immediate, Exponential, Full, Steadfast],
+            settings: Settings::default(),
+            clients: 1,
+            rate: 400.0,
+            duration: s(60),
+            hops: 1..=1,
+            endpoints: 1,
+            capacity: f64::INFINITY,
+            latency: ms(5),
+            backlog: crate::limits::MAX_BACKLOG,
+            guard: None,
+            faults: Vec::new(),
+            timeline_is_built_in: true,
+            seed: 1,
+        };
+        match name {
+            "herd" => {
+                (it.clients, it.rate, it.duration, it.capacity, it.backlog) = (1000, 0.0, s(8), 500.0, 50);
+                (it.strategies, it.settings.attempts) = (Strategy::ALL.into(), 10);
+                it.faults = vec![fault(s(0), ms(100), 1.0)];
+            }
+            "chain" => {
+                (it.strategies, it.hops) = (vec![Strategy::None, Full, Steadfast], 1..=5);
+                (it.rate, it.duration, it.faults) = (50.0, s(20), vec![fault(s(0), Duration::MAX, 1.0)]);
+            }
+            "outage" => it.faults = vec![fault(s(20), s(40), 1.0)],
+            "brownout" => it.faults = vec![fault(s(20), s(40), 0.4)],
+            "overload" => {
+                (it.capacity, it.guard, it.settings.timeout) = (500.0, Some(100), s(1));
+                it.faults = vec![Fault { capacity: Some(100.0), ..fault(s(10), s(15), 0.0) }];
+            }
+            _ => {
+                (it.strategies, it.clients) = (vec![Strategy::None, Exponential, Full, Decorrelated], 100);
+                (it.latency, it.settings.backoff.base, it.settings.backoff.cap) = (ms(10), ms(5), s(2));
+            }
+        }
+        Some(it)
+    }
+
+    /// Changes its duration, and moves a built-in timeline in proportion. A herd's fault, or a user's, keeps its time.
+    pub fn stretch(&mut self, duration: Duration) {
+        let factor = if self.timeline_is_built_in && self.first_calls() == 0 {
+            duration.div_duration_f64(self.duration)
+        } else {
+            1.0
+        };
+        let stretched = |time: Duration| Duration::try_from_secs_f64(time.as_secs_f64() * factor).unwrap_or(time);
+        for fault in self.faults.iter_mut().filter(|fault| fault.to != Duration::MAX) {
+            (fault.from, fault.to) = (stretched(fault.from), stretched(fault.to));
+        }
+        self.duration = duration;
+    }
+
+    /// Whether its clients compete for one row, in a model that has no rate, capacity or faults.
+    pub fn is_contention(&self) -> bool {
+        self.name == "contention"
+    }
+
+    /// The calls that start at time 0: one for each client of a herd.
+    pub(crate) fn first_calls(&self) -> u32 {
+        if self.name == "herd" { self.clients } else { 0 }
+    }
+
+    pub(crate) fn calls(&self) -> f64 {
+        f64::from(self.first_calls()) + self.rate * self.duration.as_secs_f64()
+    }
+
+    pub(crate) fn lesson(&self) -> &'static str {
+        Self::BUILT_IN.iter().find(|(name, _)| *name == self.name).map_or("", |(_, lesson)| lesson)
+    }
+}

@@ -1,0 +1,67 @@
+//! The ways of retrying that a scenario compares. Each is the product's policy with parts taken away.
+
+use std::time::Duration;
+
+use steadfast::{Backoff, Jitter, Settings};
+
+/// A way of retrying.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Strategy {
+    /// No retry. Under contention, where every client goes on until it succeeds, no backoff.
+    None,
+    /// A retry at once.
+    Immediate,
+    /// A retry after the backoff's base.
+    Fixed,
+    /// Delays that double, with no jitter.
+    Exponential,
+    /// Full jitter.
+    Full,
+    /// Decorrelated jitter.
+    Decorrelated,
+    /// The whole policy: jitter, budget, breaker, in-flight limit, deadlines, "don't retry", and the service's guard.
+    Steadfast,
+}
+
+impl Strategy {
+    /// Every strategy.
+    pub const ALL: [Self; 7] =
+        [Self::None, Self::Immediate, Self::Fixed, Self::Exponential, Self::Full, Self::Decorrelated, Self::Steadfast];
+
+    /// Its name in flags and reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Immediate => "immediate",
+            Self::Fixed => "fixed",
+            Self::Exponential => "exponential",
+            Self::Full => "full",
+            Self::Decorrelated => "decorrelated",
+            Self::Steadfast => "steadfast",
+        }
+    }
+
+    /// What it keeps of a whole policy.
+    pub(crate) fn settings(self, whole: &Settings) -> Settings {
+        let mut settings = whole.clone();
+        settings.name = String::new();
+        if self != Self::Steadfast {
+            (settings.budget, settings.breaker, settings.max_in_flight) = (None, None, u32::MAX);
+            settings.backoff.jitter = if self == Self::Decorrelated { Jitter::Decorrelated } else { Jitter::Full };
+        }
+        if self == Self::None {
+            settings.attempts = 1;
+        }
+        settings
+    }
+
+    /// The delay before retry number `retry`, if it is one that the product does not offer.
+    pub(crate) fn plain_delay(self, backoff: &Backoff, retry: u32) -> Option<Duration> {
+        match self {
+            Self::None | Self::Immediate => Some(Duration::ZERO),
+            Self::Fixed => Some(backoff.base),
+            Self::Exponential => Some(backoff.longest(retry, Duration::ZERO)),
+            Self::Full | Self::Decorrelated | Self::Steadfast => None,
+        }
+    }
+}
