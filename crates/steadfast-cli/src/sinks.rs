@@ -105,9 +105,10 @@ pub(crate) async fn run(Flags { action, config, json }: Flags) -> Result<(), Exi
             (collisions.clone(), page(&["id", "partition", "offset", "key", "displaced"], &collisions, "collisions"))
         }
         Action::Redrive { sink, id, dry_run } => {
-            let (redriven, dead) = named(sink).await?.redrive(id, dry_run).await.map_err(Exit::failure)?;
-            let text = format!("{redriven} {}redriven; {dead} still dead", if dry_run { "would be " } else { "" });
-            (json!({ "redriven": redriven, "still_dead": dead, "dry_run": dry_run }), text)
+            let done = named(sink).await?.redrive(id, dry_run).await.map_err(Exit::failure)?;
+            let (would, collisions) = (if dry_run { "would be " } else { "" }, done.collisions);
+            let collided = if collisions > 0 { format!(", with {collisions} collision(s)") } else { String::new() };
+            (json!(done), format!("{} {would}redriven{collided}; {} still dead", done.redriven, done.still_dead))
         }
     };
     if json { say_json(&value) } else { say(text) }

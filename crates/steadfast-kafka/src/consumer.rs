@@ -61,6 +61,19 @@ pub struct Live {
     pub lag: Option<i64>,
 }
 
+impl Live {
+    /// Counts a transaction that has committed, and logs what an operator should look at.
+    pub(crate) fn add(&mut self, dependency: &str, tally: Tally) {
+        self.tally += tally;
+        if tally.collisions > 0 {
+            tracing::warn!(target: "steadfast", dependency, count = tally.collisions, "messages collided with different rows");
+        }
+        if tally.dead > 0 {
+            tracing::warn!(target: "steadfast", dependency, count = tally.dead, "messages are dead");
+        }
+    }
+}
+
 /// A member of a consumer group that writes to a database.
 #[derive(Debug)]
 #[must_use = "a consumer does nothing until it has a handler and is run"]
@@ -88,6 +101,7 @@ impl<DB: Database> Consumer<DB> {
     ///
     /// If the handler fails or takes over a minute, the transaction rolls back and the batch is tried again, without
     /// limit, so [reject](Batch::reject) a message that can never be written. The error is logged: keep payloads out of it.
+    /// A batch that was too slow comes again in smaller ones.
     pub fn handle<H>(self, handler: H) -> Handling<DB, H>
     where
         H: AsyncFn(&mut DB::Connection, &Batch) -> Result<(), Box<dyn std::error::Error + Send + Sync>>,
@@ -120,9 +134,9 @@ where
                 () = &mut shutdown => break,
                 spans = read.recv() => match spans { Some(spans) => spans, None => break },
             };
-            let mut stopping = false;
+            let (mut stopping, parts) = (false, Mutex::new(vec![spans.clone()]));
             let written = tokio::select! {
-                written = policy.idempotent(|_| self.attempt(&spans)).when(|()| true) => written.is_ok(),
+                written = policy.idempotent(|_| self.write_parts(&parts)).when(|()| true) => written.is_ok(),
                 () = async { shutdown.as_mut().await; stopping = true; sleep(GRACE).await } => false,
             };
             if !written || wrote.try_send(spans).is_err() || stopping {
@@ -133,21 +147,28 @@ where
         timeout(GRACE, ended).await.map_or(Ok(()), |ended| ended.map_err(Error::kafka)?.map_err(Error::kafka))
     }
 
-    async fn attempt(&self, spans: &[Span]) -> Result<(), ()> {
-        let written =
-            timeout(WRITE_TIMEOUT, self.write(spans)).await.unwrap_or_else(|_| Err("it took over a minute".into()));
+    /// Writes the parts of a batch, from the last. One that is too slow is split, or it might never be written.
+    async fn write_parts(&self, parts: &Mutex<Vec<Vec<Span>>>) -> Result<(), ()> {
+        let next = || parts.lock().pop();
+        while let Some(part) = next() {
+            let written = timeout(WRITE_TIMEOUT, self.write(&part)).await;
+            match &written {
+                Ok(Ok(_)) => {}
+                Ok(Err(_)) => parts.lock().push(part),
+                Err(_) => parts.lock().extend(offsets::split(&part).into_iter().rev()),
+            }
+            self.report(written.unwrap_or_else(|_| Err("it took over a minute".into())))?;
+        }
+        Ok(())
+    }
+
+    fn report(&self, written: Result<Tally, BoxError>) -> Result<(), ()> {
         let (dependency, mut live) = (&self.consumer.settings.name, self.consumer.live.lock());
         live.problem = written.as_ref().err().map(ToString::to_string);
         let tally = written.map_err(|problem| {
             tracing::warn!(target: "steadfast", dependency, "a batch could not be written, and will be tried again: {problem}");
         })?;
-        live.tally += tally;
-        if tally.collisions > 0 {
-            tracing::warn!(target: "steadfast", dependency, count = tally.collisions, "messages collided with different rows");
-        }
-        if tally.dead > 0 {
-            tracing::warn!(target: "steadfast", dependency, count = tally.dead, "messages are dead");
-        }
+        live.add(dependency, tally);
         Ok(())
     }
 

@@ -47,6 +47,7 @@ impl Lineage {
 }
 
 /// One partition's part of a batch.
+#[derive(Clone)]
 pub(crate) struct Span {
     pub(crate) partition: i32,
     pub(crate) lineage: Lineage,
@@ -54,6 +55,17 @@ pub(crate) struct Span {
     pub(crate) next: i64,
     pub(crate) messages: Vec<Message>,
     pub(crate) revoked: Arc<AtomicBool>,
+}
+
+/// The same messages in order, as batches of an eighth of the size or less.
+pub(crate) fn split(spans: &[Span]) -> Vec<Vec<Span>> {
+    let size = spans.iter().map(|span| span.messages.len()).sum::<usize>().div_ceil(8).max(1);
+    let piece = |span: &Span, messages: &[Message]| {
+        let (next, Span { partition, lineage, revoked, .. }) = (messages.last()?.offset() + 1, span);
+        let (lineage, revoked) = (lineage.clone(), revoked.clone());
+        Some(vec![Span { partition: *partition, lineage, next, messages: messages.into(), revoked }])
+    };
+    spans.iter().flat_map(|span| span.messages.chunks(size).filter_map(move |messages| piece(span, messages))).collect()
 }
 
 /// Notes the spans as written. Gives the messages that were not written before, and the number that were.

@@ -34,3 +34,27 @@ async fn a_failed_batch_rolls_back_and_is_tried_again_and_a_rejected_message_is_
     assert_eq!(db.number("SELECT sum(n) FROM numbers").await, 4);
     assert_eq!(db.number("SELECT count(*) FROM steadfast_dead_messages WHERE kafka_offset = 1").await, 1);
 }
+
+#[tokio::test]
+async fn a_batch_that_is_too_slow_comes_again_in_smaller_ones() {
+    let (db, kafka, stop) = (Db::sqlite(), Kafka::start(1).await, CancellationToken::new());
+    db.store().await;
+    kafka.send((0..16).map(|n| ("k", n.to_string()))).await;
+    let (pool, (tell, mut told)) = (sqlx::SqlitePool::connect(&db.url).await.unwrap(), tokio::sync::mpsc::channel(16));
+    let consumer =
+        Consumer::new(Settings::new(&kafka.brokers, &kafka.topic, &kafka.topic), pool).handle(async move |_, batch| {
+            if batch.messages().len() > 2 {
+                tokio::time::pause();
+                tokio::time::advance(std::time::Duration::from_secs(61)).await;
+                tokio::time::resume();
+                std::future::pending::<()>().await;
+            }
+            Ok(batch.messages().iter().try_for_each(|message| tell.try_send(message.offset()))?)
+        });
+    let running = tokio::spawn(consumer.run(stop.clone().cancelled_owned()));
+    for offset in 0..16 {
+        assert_eq!(told.recv().await, Some(offset));
+    }
+    stop.cancel();
+    running.await.unwrap().unwrap();
+}

@@ -51,19 +51,32 @@ impl Error {
         let classes = ["22", "23", "54", "P0"];
         match (self.sqlite_code(), self.code()) {
             (Some(code), _) => TOO_BIG_TO_MISMATCH.contains(&code),
+            _ if self.is_raised_or_misspelt() => true,
             (None, code) => {
                 code.is_some_and(|code| code != SEQUENCE_EXHAUSTED && classes.iter().any(|it| code.starts_with(it)))
             }
         }
     }
 
-    /// Its text, unless it is of a class whose text may quote a row.
+    /// A trigger may raise any code. And a syntax error that has no place in the statement is in a value.
+    fn is_raised_or_misspelt(&self) -> bool {
+        #[cfg(feature = "postgres")]
+        if let Self::Database(sqlx::Error::Database(error)) = self
+            && let Some(error) = error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>()
+        {
+            return error.routine() == Some("exec_stmt_raise")
+                || (error.code() == "42601" && error.position().is_none());
+        }
+        false
+    }
+
+    /// Its text, if it is of a kind that quotes no row, and otherwise its code.
     pub fn without_values(&self) -> String {
-        let about_the_server = ['0', '4', '5'];
-        match self.code().filter(|code| code.len() == 5 && !code.starts_with(about_the_server)) {
-            Some(code) if !["25", "28", "3D", "3F"].iter().any(|class| code.starts_with(class)) => {
-                format!("SQLSTATE {code}")
-            }
+        let about_the_server = ["08", "25", "28", "3D", "3F", "40", "53", "55", "57", "58"];
+        let about_the_schema = ["42501", "42703", "42804", "42883", "42P01", "42P10"];
+        let is_safe = |code: &str| about_the_server.iter().chain(&about_the_schema).any(|it| code.starts_with(it));
+        match self.code() {
+            Some(code) if code.len() == 5 && !is_safe(&code) => format!("SQLSTATE {code}"),
             _ => self.to_string(),
         }
     }

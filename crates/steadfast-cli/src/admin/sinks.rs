@@ -57,7 +57,7 @@ struct Redrive {
 
 async fn redrive(State(running): Shared, name: Named, options: Options<Redrive>, body: Bytes) -> Answer {
     let (sink, Query(Redrive { id, dry_run }), ()) = (declared(&running, name)?, options?, require_no_body(&body)?);
-    let (redriven, dead) =
+    let done =
         sink.redrive(id, dry_run).await.map_err(|error| Refused::new(503, "sink_unavailable", error.to_string()))?;
-    Ok(Json(json!({ "redriven": redriven, "still_dead": dead, "dry_run": dry_run })))
+    Ok(Json(json!(done)))
 }

@@ -109,7 +109,7 @@ impl Config {
             config.inbound.push(inbound::read(name, table)?);
         }
         for (name, table) in top.named_tables("sink")? {
-            config.sinks.push(sink::read(name, table, &store)?);
+            config.sinks.push(sink::read(name, table, &store, &config.sinks)?);
         }
         top.finish()?;
 

@@ -15,7 +15,12 @@ pub(crate) struct SinkConfig {
     pub(crate) place: Place,
 }
 
-pub(super) fn read(name: String, mut table: Table<'_>, store: &Placed<StoreSettings>) -> Result<SinkConfig, Exit> {
+pub(super) fn read(
+    name: String,
+    mut table: Table<'_>,
+    store: &Placed<StoreSettings>,
+    earlier: &[SinkConfig],
+) -> Result<SinkConfig, Exit> {
     let (brokers, topic) = (table.list::<String>("brokers")?, table.get::<String>("topic")?);
     let group: String = table.get_or("consumer_group", &format!("steadfast-{name}"))?;
     let mut database = match table.get::<String>("database")? {
@@ -33,6 +38,12 @@ pub(super) fn read(name: String, mut table: Table<'_>, store: &Placed<StoreSetti
     let brokers = table.required("brokers", brokers, "\"localhost:9092\"")?.join(",");
     let mut consumer = Settings::new(&brokers, &table.required("topic", topic, "\"vitals\"")?, &group);
     (consumer.name, consumer.kafka) = (name, kafka);
+    let source = |it: &Settings| (it.brokers.clone(), it.topic.clone(), it.consumer_group.clone());
+    if let Some(twin) = earlier.iter().find(|sink| source(&sink.settings.consumer) == source(&consumer)) {
+        let problem =
+            format!("is also sink.{}'s, so each would get a part of the topic; give each its own", twin.name());
+        return Err(table.error("consumer_group", problem));
+    }
     let settings = SinkSettings {
         consumer,
         table: table.required("table", users_table, "\"vitals\"")?,

@@ -13,7 +13,9 @@ on_both!(
     columns_come_from_every_part_of_a_record_and_keep_every_digit,
     an_older_version_never_overwrites_a_newer_and_a_tombstone_deletes,
     what_the_table_lacks_is_named_with_the_statement_that_adds_it,
-    the_outbox_publishes_in_order_with_its_key_as_a_header
+    the_outbox_publishes_in_order_with_its_key_as_a_header,
+    what_a_table_would_bend_or_refuse_is_dead_and_never_logged,
+    nested_fields_match_in_any_case_and_a_redrive_counts_its_collisions
 );
 
 /// The manual's table.
@@ -237,4 +239,56 @@ async fn the_binary_has_tls_scram_and_the_codecs_and_quotes_no_property() {
         let ran = Folder::with_config(&with(property)).run(&["check"]).await;
         assert!(ran.code == 2 && ran.err.contains(cause) && !ran.err.contains("s3cret"), "{}", ran.err);
     }
+}
+
+async fn what_a_table_would_bend_or_refuse_is_dead_and_never_logged(db: Db) {
+    let (table, odd) = match db.file() {
+        Some(_) => (
+            "CREATE TABLE t (k TEXT, v INT, odd STRING, version TEXT); CREATE UNIQUE INDEX i ON t (k COLLATE NOCASE)",
+            ["007", "12345678901234567890123"],
+        ),
+        None => (
+            "CREATE TABLE t (k TEXT PRIMARY KEY, v INT, odd TSVECTOR, version TEXT);
+             CREATE FUNCTION bend() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+               IF NEW.odd = 'secret' THEN RAISE 'no %', NEW.odd USING ERRCODE = '45000'; END IF;
+               NEW.k = lower(NEW.k); RETURN NEW; END $$;
+             CREATE TRIGGER bend BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION bend()",
+            ["secret", "'secret"],
+        ),
+    };
+    db.execute(table).await;
+    let records = [
+        json!({ "k": "ab", "v": 1, "version": "a" }),
+        json!({ "k": "AB", "v": 2, "version": "a" }),
+        json!({ "k": "c", "version": 9 }),
+        json!({ "k": "d", "odd": odd[0], "version": "a" }),
+        json!({ "k": "e", "odd": odd[1], "version": "a" }),
+        json!({ "k": "f", "odd": "fine", "version": "a" }),
+    ];
+    let settings = "table = 't'\nkey_columns = 'k'\nversion_column = 'version'";
+    let (_kafka, _, sink, status) = sunk(&db, settings, &records.map(|record| ("k", record.to_string()))).await;
+    assert_eq!(tally(&status), [2, 0, 0, 4]);
+    assert!(!sink.log().contains("secret"));
+}
+
+async fn nested_fields_match_in_any_case_and_a_redrive_counts_its_collisions(db: Db) {
+    db.execute("CREATE TABLE t (k TEXT PRIMARY KEY, hr INT, later INT)").await;
+    let records = [
+        json!({ "k": NINE, "reading": { "hr": 60 }, "later": "x" }),
+        json!({ "k": "20260301T090000Z", "Reading": { "HR": 70, "spo2": 99 } }),
+        json!({ "k": "Sun, 01 Mar 2026 09:00:00 GMT", "reading": 72 }),
+    ];
+    let settings = "table = 't'\nkey_columns = 'k'\ncolumns.hr = '/reading/hr'";
+    let (_kafka, _, sink, status) = sunk(&db, settings, &records.map(|record| ("k", record.to_string()))).await;
+    assert_eq!((tally(&status), &status["unknown_fields"]), ([1, 1, 0, 1], &json!(2)));
+    db.execute("ALTER TABLE t DROP COLUMN later").await;
+    assert_eq!(post(&sink.admin("/v1/sinks/vitals/redrive"), &[], "").await.json()["collisions"], 1);
+    assert_eq!(sink.status().await["sinks"][0]["collisions"], 1);
+}
+
+#[tokio::test]
+async fn two_sinks_cannot_share_a_topic_and_a_group() {
+    let sink = |name| format!("[sink.{name}]\nbrokers = 'localhost:1'\ntopic = 't'\nconsumer_group = 'g'\n{VITALS}");
+    let ran = Folder::with_config(&(sink("a") + &sink("b"))).run(&["check"]).await;
+    assert!(ran.code == 2 && ran.err.contains("consumer_group is also sink.a's"), "{}", ran.err);
 }

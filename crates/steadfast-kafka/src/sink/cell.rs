@@ -33,6 +33,18 @@ type Problem = &'static str;
 
 impl<'a> Cell<'a> {
     pub(super) fn of(given: Given<'a>, column: &Column) -> Result<Self, Problem> {
+        let looks_numeric =
+            |text: &str| text.contains(|it: char| it.is_ascii_digit()) && text.trim().parse::<f64>().is_ok();
+        match Self::spelt(given, column)? {
+            Self::Text(text) if column.converts_numbers && looks_numeric(&text) => match is_number(&text) {
+                true => exact(text),
+                false => Err("would be turned into a number by SQLite in a column of this type; declare it TEXT"),
+            },
+            cell => Ok(cell),
+        }
+    }
+
+    fn spelt(given: Given<'a>, column: &Column) -> Result<Self, Problem> {
         let (text, quoted): (Cow<'a, str>, bool) = match (given, column.kind) {
             (Given::Json(json), _) if json.get() == "null" => return Ok(Self::Null),
             (Given::Json(json), Kind::Json) => return Ok(Self::Text(json.get().into())),
@@ -62,6 +74,9 @@ impl<'a> Cell<'a> {
             (Kind::Time, _) => instant(&text, None).map(time),
             (Kind::Json, _) => Ok(Self::Text(serde_json::json!(text).to_string().into())),
             _ if column.role == Role::Key && !quoted && text.starts_with(['{', '[']) => Err("is an object or a list"),
+            (Kind::Text, None) if column.role == Role::Version && !quoted && is_number(&text) => {
+                Err("is a number, and as text 9 would come after 10; declare the column BIGINT")
+            }
             // SQLite has no type for times, and two spellings of one instant must be one key.
             (Kind::Text | Kind::Untyped, None)
                 if matches!(column.role, Role::Key | Role::Version) && has_date_and_time(&text) =>
@@ -132,7 +147,12 @@ fn date(text: &str) -> Result<Cell<'static>, Problem> {
 }
 
 fn has_date_and_time(text: &str) -> bool {
-    matches!(text.trim().as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b't' | b' ', _, _, b':', ..])
+    matches!(
+        text.trim().as_bytes(),
+        [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b't' | b' ', _, _, b':', ..]
+            | [_, _, _, _, _, _, _, _, b'T', _, _, _, _, _, _, b'Z' | b'+' | b'-' | b'.', ..]
+            | [_, _, _, b',', b' ', b'0'..=b'9', ..]
+    )
 }
 
 fn instant(text: &str, unit: Option<i128>) -> Result<Timestamp, Problem> {

@@ -1,15 +1,12 @@
 //! Finds each column's part of a message.
 
-use std::collections::BTreeMap;
-
 use serde_json::value::RawValue;
 
 use super::cell::{Cell, Given};
+use super::fields::{Fields, descend, field};
 use super::settings::Source;
 use super::table::{Role, Table};
 use crate::Message;
-
-type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 /// A message, as a cell for each of the table's columns.
 pub(super) struct Entry<'a> {
@@ -22,13 +19,6 @@ fn json<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> serde_json::Result<T>
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
 }
 
-fn descend<'a>(from: &'a RawValue, steps: &[String]) -> Option<&'a RawValue> {
-    steps.iter().try_fold(from, |json, step| match json.get().starts_with('[') {
-        true => serde_json::from_str::<Vec<&RawValue>>(json.get()).ok()?.get(step.parse::<usize>().ok()?).copied(),
-        false => serde_json::from_str::<Fields<'a>>(json.get()).ok()?.remove(step),
-    })
-}
-
 impl<'a> Entry<'a> {
     /// The error is the reason for which the message is dead.
     pub(super) fn of(message: &'a Message, table: &Table) -> Result<Self, String> {
@@ -38,7 +28,7 @@ impl<'a> Entry<'a> {
             Some((value, Err(_))) => {
                 let other = json::<&RawValue>(value).map_err(|error| format!("the value is not JSON: {error}"))?;
                 let points = |from: &Source| matches!(from, Source::Pointer(steps) if descend(other, steps).is_some());
-                if table.fields.is_some() && !table.columns.iter().any(|column| points(&column.from)) {
+                if !table.taken.whole && !table.columns.iter().any(|column| points(&column.from)) {
                     return Err("the value is not a JSON object".into());
                 }
                 (Fields::new(), Some(other))
@@ -47,15 +37,10 @@ impl<'a> Entry<'a> {
         let mut cells = Vec::with_capacity(table.columns.len());
         for column in &table.columns {
             let given = match &column.from {
-                // PostgreSQL folds a column's name to lower case unless it was quoted.
-                Source::Field => (fields.get(&column.name))
-                    .or_else(|| {
-                        fields.iter().find(|(name, _)| name.eq_ignore_ascii_case(&column.name)).map(|(_, field)| field)
-                    })
-                    .map(|field| Given::Json(field)),
+                Source::Field => field(&fields, &column.name).map(Given::Json),
                 Source::Pointer(steps) => match other {
                     Some(other) => descend(other, steps),
-                    None => steps.split_first().and_then(|(first, rest)| descend(fields.get(first)?, rest)),
+                    None => steps.split_first().and_then(|(first, rest)| descend(field(&fields, first)?, rest)),
                 }
                 .map(Given::Json),
                 Source::Value => message.value().and_then(|value| json(value).ok()).map(Given::Json),
@@ -79,10 +64,7 @@ impl<'a> Entry<'a> {
                 (cell, _) => cell,
             });
         }
-        let unknown = |known: &std::collections::HashSet<String>| {
-            fields.keys().filter(|&name| !known.contains(name) && !known.contains(&name.to_ascii_lowercase())).count()
-        };
-        Ok(Self { message, cells, unknown_fields: table.fields.as_ref().map_or(0, unknown) as u64 })
+        Ok(Self { message, cells, unknown_fields: table.taken.count_others(&fields) })
     }
 
     pub(super) fn is_tombstone(&self) -> bool {

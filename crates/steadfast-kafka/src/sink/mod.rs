@@ -2,6 +2,7 @@
 
 mod cell;
 mod entry;
+mod fields;
 mod operator;
 mod settings;
 mod statements;

@@ -8,6 +8,7 @@ use steadfast_store::internal::{Row, Sql};
 use steadfast_store::{Error, args, sql};
 
 use super::{Sink, write};
+use crate::batch::Tally;
 use crate::consumer::{BoxError, WRITE_TIMEOUT};
 use crate::{Batch, dead};
 
@@ -38,6 +39,19 @@ pub struct Counts {
     pub dead_messages: i64,
     /// Its rows in `steadfast_collisions`.
     pub displaced_versions: i64,
+}
+
+/// What a redrive did, or would do.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Redriven {
+    /// Messages that are no longer dead.
+    pub redriven: u64,
+    /// Those of them that differed from the row that has their key.
+    pub collisions: u64,
+    /// Messages that failed again.
+    pub still_dead: u64,
+    /// Whether it was all rolled back.
+    pub dry_run: bool,
 }
 
 impl Sink {
@@ -86,18 +100,20 @@ impl Sink {
         Ok(json!({ name: items, "next": next }))
     }
 
-    /// Writes dead messages as if they had just arrived. Gives how many were written, and how many are still dead.
-    pub async fn redrive(&self, only: Option<i64>, dry_run: bool) -> Result<(u64, u64), BoxError> {
-        let ((mut after, last), mut totals) = (only.map_or((0, i64::MAX), |id| (id.saturating_sub(1), id)), (0, 0));
-        while let Some((reached, written, dead)) =
-            tokio::time::timeout(WRITE_TIMEOUT, self.redrive_page(after, last, dry_run)).await??
+    /// Writes dead messages as if they had just arrived.
+    pub async fn redrive(&self, only: Option<i64>, dry_run: bool) -> Result<Redriven, BoxError> {
+        let (mut after, last) = only.map_or((0, i64::MAX), |id| (id.saturating_sub(1), id));
+        let mut totals = Redriven { dry_run, ..Redriven::default() };
+        while let Some(reached) =
+            tokio::time::timeout(WRITE_TIMEOUT, self.redrive_page(after, last, &mut totals)).await??
         {
-            (after, totals) = (reached, (totals.0 + written, totals.1 + dead));
+            after = reached;
         }
         Ok(totals)
     }
 
-    async fn redrive_page(&self, after: i64, last: i64, dry_run: bool) -> Result<Option<(i64, u64, u64)>, BoxError> {
+    /// Gives the last id that it met.
+    async fn redrive_page(&self, after: i64, last: i64, totals: &mut Redriven) -> Result<Option<i64>, BoxError> {
         let mut tx = self.store.begin().await?;
         let conn = &mut tx.conn();
         let rows = conn.run(TAKE, args![&self.settings.consumer.name, after, last, REDRIVE_PAGE]).await?;
@@ -111,9 +127,14 @@ impl Sink {
                 (id, None) => conn.run(FORGET, args![id]).await?,
             };
         }
-        if !dry_run {
+        let tally: Tally = *batch.tally.lock();
+        if !totals.dry_run {
             tx.commit().await?;
+            self.live.lock().add(&self.settings.consumer.name, tally);
         }
-        Ok(Some((reached, (rows.len() - rejected.len()) as u64, rejected.len() as u64)))
+        totals.redriven += (rows.len() - rejected.len()) as u64;
+        totals.collisions += tally.collisions;
+        totals.still_dead += rejected.len() as u64;
+        Ok(Some(reached))
     }
 }

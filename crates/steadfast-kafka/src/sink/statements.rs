@@ -83,7 +83,8 @@ impl<'a> Statements<'a> {
         Ok(self.run(conn, sql).await?.0)
     }
 
-    /// `n` and `turn` for all the entries of each key that has one which would change something.
+    /// `n` and `turn` for all the entries of each key that has one which would change something. A turn of 0 comes
+    /// first if some entry has no row.
     pub(super) async fn unsettled(&self, conn: &mut Conn<'_>) -> Result<Vec<Row>, Error> {
         let (differs, age, joined) = (self.differs(), self.age(), self.joined(""));
         let sql = format!(
@@ -92,7 +93,9 @@ impl<'a> Statements<'a> {
                  SELECT n, row_number() OVER (PARTITION BY {aliases} ORDER BY n) AS turn,
                         count(*) FILTER (WHERE unsettled) OVER (PARTITION BY {aliases}) AS unsettled
                  FROM met WHERE EXISTS (SELECT 1 FROM met WHERE unsettled)) AS turns
-             WHERE unsettled > 0 ORDER BY turn, n",
+             WHERE unsettled > 0
+             UNION ALL SELECT 0, 0 WHERE (SELECT count(*) FROM met) < (SELECT count(*) FROM steadfast_given)
+             ORDER BY turn, n",
             names = list(self.keys().enumerate().map(|(n, key)| format!("{} AS k{n}", key.stored)), ", "),
             aliases = list((0..self.keys().count()).map(|n| format!("k{n}")), ", "),
         );

@@ -1,11 +1,10 @@
 //! The user's table, as the database describes it now and as the settings map it.
 
-use std::collections::HashSet;
-
 use serde_json::json;
 use steadfast_store::internal::{Conn, Dialect, Row, Sql};
 use steadfast_store::{Error, args, sql};
 
+use super::fields::Taken;
 use super::settings::{Reading, SinkSettings, Source};
 use crate::consumer::BoxError;
 
@@ -78,6 +77,8 @@ pub(super) struct Column {
     pub(super) from: Source,
     pub(super) reading: Option<Reading>,
     pub(super) role: Role,
+    /// SQLite turns any text that looks like a number into one, in a column of a type that it does not know.
+    pub(super) converts_numbers: bool,
 }
 
 pub(super) struct Table {
@@ -85,8 +86,7 @@ pub(super) struct Table {
     pub(super) name: String,
     pub(super) quoted: String,
     pub(super) columns: Vec<Column>,
-    /// The fields that some column takes, in lower case. `None` if one takes the whole value.
-    pub(super) fields: Option<HashSet<String>>,
+    pub(super) taken: Taken,
 }
 
 pub(super) fn quote(name: &str) -> String {
@@ -125,7 +125,17 @@ impl Column {
     fn of(dialect: Dialect, row: &Row) -> Result<Self, Error> {
         let (name, kind) = (row.get("name")?, Kind::of(dialect, &row.get::<String>("kind")?));
         let (cast_to, otherwise) = (row.get("cast_to")?, row.text("otherwise")?);
-        Ok(Self { name, kind, cast_to, otherwise, from: Source::Field, reading: None, role: Role::Content })
+        let converts_numbers = dialect == Dialect::Sqlite && matches!(kind, Kind::Other | Kind::Json);
+        Ok(Self {
+            name,
+            kind,
+            cast_to,
+            otherwise,
+            converts_numbers,
+            from: Source::Field,
+            reading: None,
+            role: Role::Content,
+        })
     }
 }
 
@@ -159,7 +169,7 @@ impl Table {
             return Err(format!("the table {name:?} has over {MAX_COLUMNS} columns; write to a narrower one").into());
         }
         let columns = rows.iter().map(|row| Column::of(dialect, row)).collect::<Result<_, _>>()?;
-        let mut table = Self { dialect, name, quoted: first.get("quoted")?, columns, fields: None };
+        let mut table = Self { dialect, name, quoted: first.get("quoted")?, columns, taken: Taken::default() };
         table.map(settings)?;
         Ok(table)
     }
@@ -174,13 +184,14 @@ impl Table {
         for (name, role) in keys.chain(settings.version_column.iter().map(|version| (version, Role::Version))) {
             self.column(name, settings)?.role = role;
         }
-        let field = |column: &Column| match &column.from {
-            Source::Field => Some(column.name.to_ascii_lowercase()),
-            Source::Pointer(steps) => steps.first().map(|step| step.to_ascii_lowercase()),
-            _ => None,
-        };
-        let takes_all = self.columns.iter().any(|column| column.from == Source::Value);
-        self.fields = (!takes_all).then(|| self.columns.iter().filter_map(field).collect());
+        for column in &self.columns {
+            match &column.from {
+                Source::Field => self.taken.add(std::slice::from_ref(&column.name)),
+                Source::Pointer(steps) => self.taken.add(steps),
+                Source::Value => self.taken.add(&[]),
+                _ => {}
+            }
+        }
         Ok(())
     }
 

@@ -22,6 +22,9 @@ const BEGIN_PART: Sql = sql!("SAVEPOINT steadfast_part");
 const KEEP_PART: Sql = sql!("RELEASE steadfast_part");
 const UNDO_PART: Sql = sql!("ROLLBACK TO steadfast_part; RELEASE steadfast_part");
 
+const NO_ROW: &str =
+    "it was not inserted, yet no row has its key; a trigger, or an index's collation, treats the key otherwise";
+
 const SAVE_COLLISIONS: Sql = sql!(
     "INSERT INTO steadfast_collisions (sink, table_name, topic, row_key, displaced, kafka_partition, kafka_offset, digest, created_at)
      SELECT $1, $2, $3, value ->> 0, value ->> 1, CAST(value ->> 2 AS BIGINT), CAST(value ->> 3 AS BIGINT), value ->> 4," now
@@ -54,7 +57,8 @@ pub(super) async fn batch(conn: &mut Conn<'_>, settings: &SinkSettings, batch: &
                 tally += written;
                 continue;
             }
-            Err(error) if error.is_about_the_data() => error,
+            Err(Error::Database(sqlx::Error::RowNotFound)) => NO_ROW.into(),
+            Err(error) if error.is_about_the_data() => error.to_string(),
             Err(error) => return Err(error.without_values().into()),
         };
         conn.script(UNDO_PART).await?;
@@ -100,6 +104,9 @@ impl Writer<'_, '_> {
             if inserted < run.len() as u64 {
                 let mut turns = Vec::<Vec<_>>::new();
                 for row in statements.unsettled(self.conn).await? {
+                    if row.get::<i64>("turn")? == 0 {
+                        return Err(sqlx::Error::RowNotFound.into());
+                    }
                     turns.resize_with(row.get::<i64>("turn")? as usize, Vec::new);
                     let entry = run[row.get::<i64>("n")? as usize - 1];
                     turns.last_mut().into_iter().for_each(|turn| turn.push(entry));
