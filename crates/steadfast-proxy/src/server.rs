@@ -45,6 +45,7 @@ pub struct Server {
     outbound: Drain,
     /// The workers run for as long as these are open.
     _workers: Vec<mpsc::Sender<Accepted>>,
+    runtimes: Vec<tokio::runtime::Handle>,
     _upkeep: JoinSet<()>,
 }
 
@@ -53,10 +54,11 @@ impl Server {
     pub async fn start(bound: Vec<Bound>, threads: usize) -> io::Result<Self> {
         let (routes, listeners): (Vec<_>, Vec<_>) =
             bound.into_iter().map(|it| (Arc::new(it.route), it.listener)).unzip();
-        let mut workers = Vec::new();
+        let (mut workers, mut runtimes) = (Vec::new(), Vec::new());
         for number in 0..threads.max(1) {
             let (sender, receiver) = mpsc::channel(BACKLOG as usize);
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtimes.push(runtime.handle().clone());
             let worker = work(routes.clone(), receiver);
             std::thread::Builder::new().name(format!("route-{number}")).spawn(move || runtime.block_on(worker))?;
             workers.push(sender);
@@ -69,12 +71,17 @@ impl Server {
             upkeep.spawn(keep_resolving(route.clone(), wait));
             upkeep.spawn(keep_tls_fresh(route.clone()));
         }
-        Ok(Self { routes, inbound, outbound, _workers: workers, _upkeep: upkeep })
+        Ok(Self { routes, inbound, outbound, _workers: workers, runtimes, _upkeep: upkeep })
     }
 
     /// The routes, in the order given.
     pub fn routes(&self) -> &[Arc<Route>] {
         &self.routes
+    }
+
+    /// The tasks alive on its threads.
+    pub fn tasks(&self) -> usize {
+        self.runtimes.iter().map(|runtime| runtime.metrics().num_alive_tasks()).sum()
     }
 
     /// Closes the inbound listeners, and waits for the requests under way.

@@ -112,6 +112,6 @@ impl Measure {
                 .map(|(n, it)| ((f64::from(n) + 0.5) * step, it[what] as f64 / step))
                 .collect(),
         };
-        vec![line("requests at the service", 0), line("calls that succeed", 1)]
+        vec![line("load on the service", 0), line("successes", 1)]
     }
 }

@@ -131,7 +131,10 @@ impl Network<'_> {
         match next {
             Next::Retry(drawn) => {
                 let delay = self.strategy.plain_delay(&self.settings.backoff, it.call.attempts() - 1).unwrap_or(drawn);
-                self.agenda.add(now + delay, Event::Retry(place));
+                match now + delay < it.call.deadline() {
+                    true => self.agenda.add(now + delay, Event::Retry(place)),
+                    false => self.end(now, place, false),
+                }
             }
             next => self.end(now, place, next == Next::Done),
         }

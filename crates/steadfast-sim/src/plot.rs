@@ -51,7 +51,7 @@ impl Plot {
             .build_cartesian_2d(left..right, 0.0..top)?;
         let label = |value: &f64| match value.abs() {
             1e6.. => format!("{}M", (value / 1e3).round() / 1e3),
-            1e4.. => format!("{}k", value.round() / 1e3),
+            1e3.. => format!("{}k", value.round() / 1e3),
             _ => format!("{}", (value * 1e4).round() / 1e4 + 0.0),
         };
         chart
@@ -59,7 +59,7 @@ impl Plot {
             .disable_x_mesh()
             .max_light_lines(0)
             .x_labels(7)
-            .y_labels(7)
+            .y_labels(8)
             .x_label_formatter(&label)
             .y_label_formatter(&label)
             .x_desc(self.axes.0)

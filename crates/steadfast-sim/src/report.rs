@@ -88,9 +88,13 @@ impl Report {
             by_hops.lines.push(Line { name: strategy.name().into(), points });
         }
         // One scale lets the eye compare, but must not flatten a plot to nothing.
-        let highest = self.plots.iter().map(Plot::highest).fold(0.0, f64::max);
-        self.plots.iter_mut().filter(|it| it.highest() * 5.0 > highest).for_each(|plot| plot.height = highest);
-        self.plots.iter_mut().filter(|it| it.height == 0.0).for_each(|plot| plot.title += " (smaller scale)");
+        let heights: Vec<_> = self.plots.iter().map(Plot::highest).collect();
+        let ceiling = heights.iter().copied().fold(f64::INFINITY, f64::min) * 5.0;
+        let shared = heights.iter().copied().filter(|&height| height <= ceiling).fold(0.0, f64::max);
+        for (plot, height) in self.plots.iter_mut().zip(heights) {
+            plot.height = shared;
+            plot.title += if height > shared { " (a larger scale)" } else { "" };
+        }
         if first < last {
             self.plots.insert(0, by_hops);
         }

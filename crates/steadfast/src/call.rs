@@ -60,8 +60,9 @@ impl Call {
         self.attempts
     }
 
+    /// When its time is up.
     #[inline]
-    pub(crate) fn deadline(&self) -> Time {
+    pub fn deadline(&self) -> Time {
         self.own_deadline.min(self.caller_deadline)
     }
 

@@ -27,7 +27,7 @@ fn counters(route: &Arc<Route>) -> Counters {
         Some(guard) => [
             ("rejected", guard.busy + guard.overloaded + guard.expired),
             ("admitted", guard.admitted),
-            ("successes", it.successes),
+            ("served by the service", it.successes),
         ],
     }
 }

@@ -23,6 +23,7 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
         Page { registry: Registry::with_prefix("steadfast"), counters: HashMap::new(), gauges: HashMap::new() };
     status.outbound.iter().for_each(|route| page.outbound(route));
     status.inbound.iter().for_each(|route| page.inbound(route));
+    page.gauge("tasks", "Tasks alive in the process", &[], status.tasks as f64);
     if let Some(up) = status.store_up {
         page.gauge("store_up", "1 if the store answered", &[], up.into());
     }

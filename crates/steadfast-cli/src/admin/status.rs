@@ -13,6 +13,7 @@ use crate::run::Running;
 #[derive(Serialize)]
 pub(super) struct Status {
     version: &'static str,
+    pub(super) tasks: usize,
     pub(super) outbound: Vec<Outbound>,
     pub(super) inbound: Vec<Inbound>,
     /// Whether the store answered, if there is one. If not, its figures are left out.
@@ -96,6 +97,7 @@ impl Status {
     pub(super) async fn of(running: &Running) -> Self {
         let mut status = Self {
             version: env!("CARGO_PKG_VERSION"),
+            tasks: running.server.tasks() + tokio::runtime::Handle::current().metrics().num_alive_tasks(),
             outbound: Vec::new(),
             inbound: Vec::new(),
             store_up: None,
