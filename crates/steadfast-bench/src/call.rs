@@ -77,6 +77,16 @@ pub(crate) fn run() -> Outcome {
             async move || service.ready().await.is_ok() && service.call(pending).await.is_ok()
         };
         let backon = || async || (|| operation(pending)).retry(ExponentialBuilder::default()).await.is_ok();
+        let breaker = tower_resilience::circuitbreaker::CircuitBreakerLayer::builder().build()?;
+        let resilient = ServiceBuilder::new()
+            .layer(tower_resilience::retry::RetryLayer::builder().build())
+            .layer(breaker)
+            .layer(tower_resilience::timelimiter::TimeLimiterLayer::builder().build())
+            .service_fn(operation);
+        let resilience = || {
+            let mut service = resilient.clone();
+            async move || service.ready().await.is_ok() && service.call(pending).await.is_ok()
+        };
         compare(
             &format!(
                 "One call, {}, {threads} thread(s) on one policy",
@@ -87,6 +97,7 @@ pub(crate) fn run() -> Outcome {
             &mut [
                 ("steadfast, no allocation", &mut || time(threads, false, ours)),
                 ("tower: retry, budget and timeout", &mut || time(threads, true, tower)),
+                ("tower-resilience: retry, breaker, timeout", &mut || time(threads, true, resilience)),
                 ("backon: retry only", &mut || time(threads, true, backon)),
             ],
         )?;

@@ -1,18 +1,35 @@
 //! The benchmarks. Each runs steadfast and a peer in turn, and prints medians and their ratio.
 
 mod call;
+mod faults;
 mod keys;
 mod load;
+mod process;
+mod proxies;
+mod proxy;
 mod queue;
 mod report;
+mod simulator;
+mod sink;
+mod soak;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 type Benchmark = (&'static str, fn() -> Outcome);
 
-const BENCHMARKS: &[Benchmark] = &[("call", call::run), ("keys", keys::run), ("queue", queue::run)];
+const BENCHMARKS: &[Benchmark] = &[
+    ("proxy", proxy::run),
+    ("faults", faults::run),
+    ("call", call::run),
+    ("keys", keys::run),
+    ("queue", queue::run),
+    ("sink", sink::run),
+    ("simulator", simulator::run),
+    ("soak", soak::run),
+];
 
 fn main() -> Outcome {
+    rlimit::increase_nofile_limit(1 << 16)?;
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {

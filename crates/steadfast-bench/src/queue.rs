@@ -1,7 +1,6 @@
-//! The queue: its drain against raw statements, and the binary's delay and enqueue rate. Commits are flushed to disk.
+//! The queue: its drain against peers and raw statements, and the binary's delay and enqueue rate. Commits are flushed to disk.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -16,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Outcome;
 use crate::load::rate;
+use crate::process::{Process, free_address, output, repository};
 use crate::report::{compare, quantile};
 
 const RAW_CLAIM: Sql = sql!(
@@ -63,29 +63,11 @@ async fn drain(sqlite: bool, jobs: u32, raw: bool) -> Outcome<f64> {
     if done == i64::from(jobs) { Ok(rate) } else { Err(format!("{done} of {jobs} jobs are done").into()) }
 }
 
-/// The binary that was built beside this one, and the URL at which it takes jobs.
-struct Binary(Child, String);
-
-impl Binary {
-    fn start(db: &Db, url: &str) -> Outcome<Self> {
-        let file = tempfile::NamedTempFile::new()?;
-        std::fs::write(&file, format!("store = '{}'\nadmin = 0\n[queue.q]\nurl = '{url}'", db.url))?;
-        let mut command = Command::new(std::env::current_exe()?.with_file_name("steadfast"));
-        let mut binary = Self(command.arg("run").arg(file.path()).stderr(Stdio::piped()).spawn()?, String::new());
-        let mut log = BufReader::new(binary.0.stderr.as_mut().ok_or("no log")?).lines().map_while(Result::ok);
-        let address = log
-            .find_map(|line| Some(line.split_once("admin listening on ")?.1.to_owned()))
-            .ok_or("it did not start")?;
-        drop(log);
-        binary.1 = format!("http://{address}/v1/queues/q/jobs");
-        Ok(binary)
-    }
-}
-
-impl Drop for Binary {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
+/// The jobs a second of a peer on PostgreSQL.
+async fn peer(name: &str, jobs: u32) -> Outcome<f64> {
+    let (db, script) = (Db::postgres().await, repository("crates/steadfast-bench/peers/drain.cjs"));
+    Ok(output(Command::new(repository("scripts/node")).arg(script).args([name, &db.url, &jobs.to_string()]))?
+        .parse()?)
 }
 
 /// The p99, in milliseconds, from `add` to delivery on an idle queue.
@@ -112,6 +94,16 @@ async fn enqueue(url: &str, clients: usize) -> Outcome<f64> {
 
 pub(crate) fn run() -> Outcome {
     let runtime = Runtime::new()?;
+    compare(
+        "PostgreSQL: drain of 50,000 jobs, 500 at a time, beside the peers",
+        "/s",
+        5,
+        &mut [
+            ("steadfast", &mut || runtime.block_on(drain(false, 50_000, false))),
+            ("graphile-worker, with batching", &mut || runtime.block_on(peer("graphile-worker", 50_000))),
+            ("pg-boss", &mut || runtime.block_on(peer("pg-boss", 50_000))),
+        ],
+    )?;
     for (name, sqlite) in [("SQLite", true), ("PostgreSQL", false)] {
         let drained = |jobs, raw| runtime.block_on(drain(sqlite, jobs, raw));
         compare(
@@ -125,7 +117,10 @@ pub(crate) fn run() -> Outcome {
             ],
         )?;
         let (db, receiver) = runtime.block_on(async { (fresh(sqlite).await, Server::statuses(&[200])) });
-        let (binary, client) = (Binary::start(&db, &receiver.url)?, Client::http1());
+        let (admin, client) = (free_address()?, Client::http1());
+        let config = format!("store = '{}'\nadmin = '{admin}'\n[queue.q]\nurl = '{}'", db.url, receiver.url);
+        let (_binary, jobs) =
+            (Process::steadfast(&config)?.listening(admin)?, format!("http://{admin}/v1/queues/q/jobs"));
         let mut session = runtime.block_on(db.session("SELECT 1"));
         let insert = "INSERT INTO steadfast_outbox (queue, payload) VALUES ('q', '{}')";
         compare(
@@ -134,12 +129,12 @@ pub(crate) fn run() -> Outcome {
             1,
             &mut [
                 ("by the API", &mut || {
-                    runtime.block_on(delay(&receiver, async || drop(client.send(Request::post(&binary.1), "{}").await)))
+                    runtime.block_on(delay(&receiver, async || drop(client.send(Request::post(&jobs), "{}").await)))
                 }),
                 ("by plain SQL", &mut || runtime.block_on(delay(&receiver, async || session.execute(insert).await))),
             ],
         )?;
-        let enqueued = |clients| runtime.block_on(enqueue(&binary.1, clients));
+        let enqueued = |clients| runtime.block_on(enqueue(&jobs, clients));
         compare(
             &format!("{name}: enqueues by the API"),
             "/s",

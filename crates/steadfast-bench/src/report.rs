@@ -4,18 +4,32 @@ use crate::Outcome;
 
 pub(crate) type Contender<'a> = (&'a str, &'a mut dyn FnMut() -> Outcome<f64>);
 
-/// Prints each one's median, and the first one's ratio to it.
+/// As [`tabulate`], for one figure.
 pub(crate) fn compare(title: &str, unit: &str, rounds: usize, contenders: &mut [Contender<'_>]) -> Outcome {
-    let mut figures = vec![Vec::new(); contenders.len()];
-    for _ in 0..rounds {
-        for ((_, run), figures) in contenders.iter_mut().zip(&mut figures) {
-            figures.push(run()?);
-        }
+    let names: Vec<_> = contenders.iter().map(|(name, _)| *name).collect();
+    tabulate(title, &[unit], rounds, &names, |n| contenders[n].1().map(|figure| vec![figure]))
+}
+
+/// Prints each contender's median of each figure, and the first one's ratio to it. `run` gives one contender's figures.
+pub(crate) fn tabulate(
+    title: &str,
+    figures: &[&str],
+    rounds: usize,
+    names: &[&str],
+    mut run: impl FnMut(usize) -> Outcome<Vec<f64>>,
+) -> Outcome {
+    let mut runs = vec![Vec::new(); names.len()];
+    for contender in (0..rounds).flat_map(|_| 0..names.len()) {
+        runs[contender].push(run(contender)?);
     }
-    let medians: Vec<f64> = figures.iter_mut().map(|figures| quantile(figures, 0.5)).collect();
     println!("\n{title} (median of {rounds})");
-    for ((name, _), median) in contenders.iter().zip(&medians) {
-        println!("  {name:<40} {median:>10.1} {unit}   first ÷ this = {:.2}", medians[0] / median);
+    for (place, figure) in figures.iter().enumerate() {
+        let median = |runs: &Vec<Vec<f64>>| quantile(&mut Vec::from_iter(runs.iter().map(|run| run[place])), 0.5);
+        println!("  {figure}");
+        for (name, own) in names.iter().zip(runs.iter().map(median)) {
+            let decimals = if own < 100.0 { 3 } else { 0 };
+            println!("    {name:<40} {own:>10.decimals$}   first ÷ this = {:.2}", median(&runs[0]) / own);
+        }
     }
     Ok(())
 }

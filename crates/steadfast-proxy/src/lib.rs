@@ -32,3 +32,11 @@ pub use serve::serve_local;
 pub use server::{Bound, Server};
 pub use steadfast_http::internal::TlsFiles;
 pub use upstream::{Protocol, UpstreamSettings};
+
+/// Runs each of a route's parsers on a request's headers, for the fuzzer.
+#[doc(hidden)]
+pub fn read_every_header(mut request: http::Request<()>) {
+    hop::keep_alive_timeout(request.headers());
+    std::sync::Arc::<Links>::default().open(request.headers_mut(), None).answered();
+    let _ = hop::receive(&mut request, &hop::Via::new());
+}

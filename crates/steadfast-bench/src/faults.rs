@@ -1,0 +1,80 @@
+//! What each proxy does to a failing service, and for its callers. The service answers in 5 ms.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use axum::http::Request;
+use futures_util::future::try_join_all;
+use steadfast_testkit::{Client, Reply, Server, load, ms};
+
+use crate::Outcome;
+use crate::proxies::Proxy;
+use crate::report::tabulate;
+
+const SECONDS: u32 = 10;
+
+/// The share of answers that are 503s, the hops, and the calls a second.
+const CASES: [(f64, usize, u32); 6] =
+    [(1.0, 1, 10), (1.0, 1, 500), (1.0, 3, 2), (1.0, 3, 200), (0.05, 1, 500), (0.4, 1, 500)];
+
+struct Result {
+    load: f64,
+    success: f64,
+    /// From the service's mending to a call's success.
+    recovery: Duration,
+}
+
+async fn case(proxy: Proxy, (share, hops, rate): (f64, usize, u32)) -> Outcome<Result> {
+    let mended = Arc::new(AtomicBool::new(false));
+    let is_mended = mended.clone();
+    let service = Server::start(move |seen| {
+        let fails = !is_mended.load(Relaxed) && fastrand::Rng::with_seed(seen.number as u64 * 7919).f64() < share;
+        Reply::status(if fails { 503 } else { 200 }).after(ms(5))
+    });
+    let (mut chain, mut top) = (Vec::new(), service.address);
+    for _ in 0..hops {
+        let (process, address) = tokio::task::spawn_blocking(move || proxy.start(top, 1024)).await??;
+        chain.push(process);
+        top = address;
+    }
+    let call = || Request::get(format!("http://{top}/"));
+    let answers = load(rate, SECONDS, |_| call()).await;
+    let per_call = |count: usize| count as f64 / answers.len() as f64;
+    let (load, success) = (per_call(service.count()), per_call(answers.iter().filter(|it| it.status == 200).count()));
+    mended.store(true, Relaxed);
+    let (client, mended_at) = (Client::http1(), Instant::now());
+    while client.send(call(), "").await.status != 200 && mended_at.elapsed().as_secs() < 60 {
+        tokio::time::sleep(ms(10)).await;
+    }
+    Ok(Result { load, success, recovery: mended_at.elapsed() })
+}
+
+/// The cases that are light run together.
+async fn all_cases(proxy: Proxy) -> Outcome<Vec<f64>> {
+    let mut results = try_join_all(CASES[..3].iter().map(|&it| case(proxy, it))).await?;
+    results.push(case(proxy, CASES[3]).await?);
+    results.extend(try_join_all(CASES[4..].iter().map(|&it| case(proxy, it))).await?);
+    let (loads, successes) = (results[..4].iter().map(|it| it.load), results[4..].iter().map(|it| it.success * 100.0));
+    let (partial, recoveries) = (results[5].load, [1, 3].map(|n| results[n].recovery.as_secs_f64() * 1000.0));
+    Ok(loads.chain(successes).chain([partial]).chain(recoveries).collect())
+}
+
+pub(crate) fn run() -> Outcome {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let proxies = [Proxy::Steadfast, Proxy::Nginx, Proxy::Haproxy, Proxy::Envoy, Proxy::EnvoyEjecting];
+    let figures = [
+        "dead: load, 1 hop at 10/s",
+        "dead: load, 1 hop at 500/s",
+        "dead: load, 3 hops at 2/s",
+        "dead: load, 3 hops at 200/s",
+        "5% faults: % success",
+        "40% faults: % success",
+        "40% faults: load",
+        "ms to recover, 1 hop",
+        "ms to recover, 3 hops",
+    ];
+    tabulate("10 s of faults from cold", &figures, 3, &proxies.map(Proxy::name), |n| {
+        runtime.block_on(all_cases(proxies[n]))
+    })
+}

@@ -1,0 +1,109 @@
+//! steadfast and the proxies that users would pick instead: each with one worker thread, three attempts and no access log.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use crate::Outcome;
+use crate::process::{Process, free_address};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Proxy {
+    Steadfast,
+    Nginx,
+    Haproxy,
+    Envoy,
+    EnvoyEjecting,
+}
+
+/// nginx as one process, with this in its `http` block.
+pub(crate) fn nginx(http: &str, connections: u32) -> Outcome<Process> {
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path .;")).concat();
+    let config = format!(
+        "daemon off; master_process off; pid pid; error_log stderr crit; events {{ worker_connections {connections}; }}
+         http {{ access_log off; keepalive_requests 1000000000; {temporary} {http} }}"
+    );
+    Process::start(Command::new("nginx").args(["-p", ".", "-e", "stderr", "-c", "config"]), &config)
+}
+
+impl Proxy {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Steadfast => "steadfast",
+            Self::Nginx => "nginx, max_fails=0",
+            Self::Haproxy => "HAProxy",
+            Self::Envoy => "Envoy, 10% budget",
+            Self::EnvoyEjecting => "Envoy, budget and ejection",
+        }
+    }
+
+    /// Starts it in front of `upstream` with room for so many callers, and gives the address that it listens on.
+    pub(crate) fn start(self, upstream: SocketAddr, callers: u32) -> Outcome<(Process, SocketAddr)> {
+        let listen = free_address()?;
+        let process = match self {
+            Self::Steadfast => Process::steadfast(&format!(
+                "admin = 0\nthreads = 1\n[outbound.api]\nlisten = '{listen}'\nupstream = 'http://{upstream}'"
+            )),
+            // nginx tries each server once, so the one server is listed for each attempt.
+            Self::Nginx => nginx(
+                &format!(
+                    "upstream api {{ {} keepalive 1024; keepalive_requests 1000000000; }}
+                 server {{ listen {listen} backlog=4096; location / {{
+                   proxy_pass http://api; proxy_http_version 1.1; proxy_set_header Connection '';
+                   proxy_next_upstream error timeout http_500 http_502 http_503 http_504; }} }}",
+                    format!("server {upstream} max_fails=0;").repeat(3)
+                ),
+                callers * 2,
+            ),
+            Self::Haproxy => Process::start(
+                Command::new("haproxy").args(["-db", "-f", "config"]),
+                &format!(
+                    "global\n nbthread 1\n maxconn {callers}\n\
+                     listen api\n bind {listen}\n mode http\n http-reuse always\n retries 2\n retry-on all-retryable-errors\n \
+                     timeout connect 5s\n timeout client 60s\n timeout server 10s\n server api {upstream}\n"
+                ),
+            ),
+            Self::Envoy | Self::EnvoyEjecting => {
+                let config = envoy(listen, upstream, self == Self::EnvoyEjecting);
+                let flags =
+                    ["--concurrency", "1", "--disable-hot-restart", "--log-level", "error", "--config-yaml", &config];
+                Process::start(Command::new("envoy").args(flags), "")
+            }
+        };
+        Ok((process?.listening(listen)?, listen))
+    }
+}
+
+fn envoy(listen: SocketAddr, upstream: SocketAddr, ejecting: bool) -> String {
+    let address =
+        |at: SocketAddr| format!("{{ socket_address: {{ address: {}, port_value: {} }} }}", at.ip(), at.port());
+    let (listen, upstream, types) =
+        (address(listen), address(upstream), "type.googleapis.com/envoy.extensions.filters");
+    // By default Envoy never ejects a cluster's only host.
+    let ejection = "common_lb_config: { healthy_panic_threshold: { value: 0 } }
+    outlier_detection: { consecutive_5xx: 5, interval: 0.1s, base_ejection_time: 1s, max_ejection_percent: 100 }";
+    format!(
+        "static_resources:
+  listeners:
+  - address: {listen}
+    filter_chains:
+    - filters:
+      - name: http
+        typed_config:
+          '@type': {types}.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: api
+          generate_request_id: false
+          http_filters: [{{ name: router, typed_config: {{ '@type': {types}.http.router.v3.Router }} }}]
+          route_config:
+            virtual_hosts:
+            - name: api
+              domains: ['*']
+              routes: [{{ match: {{ prefix: / }}, route: {{ cluster: api, retry_policy: {{ retry_on: 5xx, num_retries: 2 }} }} }}]
+  clusters:
+  - name: api
+    load_assignment: {{ cluster_name: api, endpoints: [{{ lb_endpoints: [{{ endpoint: {{ address: {upstream} }} }}] }}] }}
+    circuit_breakers: {{ thresholds: [{{ retry_budget: {{ budget_percent: {{ value: 10 }} }} }}] }}
+    {}",
+        if ejecting { ejection } else { "" }
+    )
+}

@@ -1,0 +1,111 @@
+//! What a proxy costs for a request that succeeds. The proxy has one core, and its clients and its service share another.
+
+use std::net::SocketAddr;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::runtime::Runtime;
+
+use crate::Outcome;
+use crate::process::{Process, free_address, output};
+use crate::proxies::{Proxy, nginx};
+use crate::report::{quantile, tabulate};
+
+const CONNECTIONS: u32 = 64;
+const SPAN: Duration = Duration::from_secs(2);
+/// Each connection's pause at the fixed rate, which is then 4,000 a second and within every peer's reach.
+const GAP: Duration = Duration::from_millis(16);
+
+async fn call(socket: &mut TcpStream) -> Outcome {
+    socket.write_all(b"GET /stock/hat HTTP/1.1\r\nHost: localhost\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n").await?;
+    let (mut answer, mut length) = ([0; 1024], 0);
+    while !answer[..length].ends_with(b"\r\n\r\nok") {
+        match socket.read(&mut answer[length..]).await? {
+            more @ 1.. if answer.starts_with(b"HTTP/1.1 200") => length += more,
+            _ => return Err(format!("a call got {}", String::from_utf8_lossy(&answer)).into()),
+        }
+    }
+    Ok(())
+}
+
+/// Connections that have each made a call.
+async fn connect(address: SocketAddr, count: u32) -> Outcome<Vec<TcpStream>> {
+    let mut sockets = Vec::new();
+    for _ in 0..count {
+        let mut socket = TcpStream::connect(address).await?;
+        call(&mut socket).await?;
+        sockets.push(socket);
+    }
+    Ok(sockets)
+}
+
+/// Each call's microseconds. With no `gap`, a connection's calls follow each other at once.
+async fn load(sockets: &mut [TcpStream], gap: Option<Duration>) -> Outcome<Vec<f64>> {
+    let start = Instant::now();
+    let client = async |(socket, number): (&mut TcpStream, u32)| -> Outcome<Vec<f64>> {
+        let mut pace = gap.map(|gap| tokio::time::interval_at((start + gap * number / CONNECTIONS).into(), gap));
+        let mut times = Vec::new();
+        while start.elapsed() < SPAN {
+            if let Some(pace) = &mut pace {
+                pace.tick().await;
+            }
+            let sent = Instant::now();
+            call(socket).await?;
+            times.push(sent.elapsed().as_secs_f64() * 1e6);
+        }
+        Ok(times)
+    };
+    Ok(try_join_all(sockets.iter_mut().zip(0..).map(client)).await?.concat())
+}
+
+async fn costs(process: &Process, address: SocketAddr) -> Outcome<Vec<f64>> {
+    let (mut sockets, before) = (connect(address, CONNECTIONS).await?, process.cpu_seconds()?);
+    let calls = load(&mut sockets, None).await?.len() as f64;
+    let (cpu, resident) = (process.cpu_seconds()? - before, process.mib("VmRSS")?);
+    let mut times = load(&mut sockets, Some(GAP)).await?;
+    Ok(vec![
+        cpu * 1e6 / calls,
+        calls / SPAN.as_secs_f64(),
+        quantile(&mut times, 0.5),
+        quantile(&mut times, 0.99),
+        resident,
+    ])
+}
+
+/// What is resident with 1,000 connections, and what each further one adds on the way to 5,500 and to 10,000.
+async fn memory(proxy: Proxy, service: SocketAddr) -> Outcome<Vec<f64>> {
+    let ((process, address), mut open, mut resident) = (proxy.start(service, 10_100)?, Vec::new(), Vec::new());
+    for more in [1000, 4500, 4500] {
+        open.push(connect(address, more).await?);
+        resident.push(process.mib("VmRSS")?);
+    }
+    let each = |step: usize| (resident[step + 1] - resident[step]) * 1024.0 / 4500.0;
+    Ok(vec![resident[0], resident[2], each(0), each(1)])
+}
+
+fn measure(runtime: &Runtime) -> Outcome {
+    let (address, proxies) = (free_address()?, [Proxy::Steadfast, Proxy::Nginx, Proxy::Haproxy, Proxy::Envoy]);
+    let service = nginx(&format!("server {{ listen {address}; return 200 ok; }}"), 1024)?.listening(address)?;
+    let running = proxies.iter().map(|proxy| proxy.start(address, 256)).collect::<Outcome<Vec<_>>>()?;
+    running.iter().try_for_each(|(process, _)| process.pin(0))?;
+    service.pin(1)?;
+    let thread = std::fs::read_link("/proc/thread-self")?;
+    output(Command::new("taskset").args(["-cp", "1"]).args(thread.file_name()))?;
+
+    let names = proxies.map(Proxy::name);
+    let columns = ["CPU µs a request", "requests/s", "p50 µs at 4,000/s", "p99 µs at 4,000/s", "MiB resident"];
+    tabulate("One thread, 64 connections", &columns, 9, &names, |n| {
+        runtime.block_on(costs(&running[n].0, running[n].1))
+    })?;
+    let columns = ["MiB at 1,000", "MiB at 10,000", "KiB each, to 5,500", "KiB each, to 10,000"];
+    tabulate("Idle connections", &columns, 1, &names, |n| runtime.block_on(memory(proxies[n], address)))
+}
+
+pub(crate) fn run() -> Outcome {
+    // On a thread of its own, since that is pinned.
+    let measure = || measure(&tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    std::thread::spawn(measure).join().map_err(|_| "the benchmark panicked")?
+}
