@@ -13,6 +13,7 @@ mod keys_under_crashes;
 mod process;
 mod queues;
 mod queues_under_load;
+mod recipes;
 mod releases;
 mod retries;
 mod simulate;

@@ -1,0 +1,62 @@
+//! The manual's recipes, with local servers in place of the examples' hosts.
+
+use steadfast_testkit::*;
+
+use crate::docs::block;
+use crate::process::{Folder, Steadfast};
+
+async fn cook(host: &str, service: &Server, more: (&str, &str)) -> Steadfast {
+    let recipe = block("recipes.md", "toml", host).replace(host, &service.url).replace(more.0, more.1);
+    Folder::new().serve(&recipe).await
+}
+
+#[tokio::test]
+async fn a_completion_is_retried_only_when_it_was_refused() {
+    let service = Server::statuses(&[529, 500]);
+    let llm = cook("https://llm.example", &service, ("7070", "0")).await;
+    assert_eq!(post(&format!("{}/messages", llm.url), &[("x-api-key", "k")], "{}").await.status, 500);
+    assert_eq!(service.headers("x-api-key"), ["k", "k"]);
+    assert_eq!(service.seen()[0].uri, "/v1/messages");
+}
+
+#[tokio::test]
+async fn a_charge_whose_answer_is_lost_is_repeated_only_under_a_key() {
+    let service =
+        Server::start(|seen| if seen.header("retry-count") == "0" { Reply::reset() } else { Reply::status(201) });
+    let payments = cook("https://payments.example", &service, ("7070", "0")).await;
+    assert_eq!(post(&payments.url, &[("idempotency-key", "charge-order-42")], "").await.status, 201);
+    assert_eq!(post(&payments.url, &[], "").await.status, 502);
+    assert_eq!(service.count(), 3);
+}
+
+#[tokio::test]
+async fn an_order_sent_twice_reaches_the_service_once() {
+    let service = Server::statuses(&[201]);
+    let orders = cook("http://127.0.0.1:8000", &service, ("7080", "0")).await;
+    for _ in 0..2 {
+        assert_eq!(post(&orders.url, &[("idempotency-key", "1"), ("x-account-id", "7")], "").await.status, 201);
+    }
+    assert_eq!(service.count(), 1);
+}
+
+#[tokio::test]
+async fn a_paid_order_sends_a_signed_webhook() {
+    let (service, db) = (Server::statuses(&[200]), Db::sqlite());
+    let _hooks = cook("https://partner.example", &service, ("sqlite://shop.db", &db.url)).await;
+    db.execute("CREATE TABLE orders (id INTEGER, state TEXT)").await;
+    db.execute(&block("recipes.md", "sql", "steadfast_outbox")).await;
+    until("it is delivered", async || service.count() == 1).await;
+    assert_eq!(service.seen()[0].body, r#"{"paid": 42}"#);
+    assert!(service.headers("webhook-signature")[0].starts_with("v1,"));
+}
+
+#[tokio::test]
+async fn a_reading_becomes_a_row() {
+    let (kafka, db) = (Kafka::mock(1), Db::sqlite());
+    crate::sinks::create_vitals(&db).await;
+    kafka.send([reading(0)]).await;
+    let recipe = block("recipes.md", "toml", "[sink").replace("localhost:9092", &kafka.brokers);
+    let recipe = recipe.replace("topic = \"vitals\"", &format!("topic = '{}'", kafka.topic));
+    let _sink = Folder::new().serve(&format!("store = '{}'\n{recipe}", db.url)).await;
+    until("it has its row", async || db.number("SELECT count(*) FROM vitals").await == 1).await;
+}
