@@ -14,6 +14,7 @@ mod migrate;
 mod output;
 mod proxy;
 mod run;
+mod runtime;
 mod simulate;
 mod sinks;
 mod store_flags;
@@ -77,7 +78,9 @@ enum Command {
     #[command(after_help = simulate::help())]
     Simulate(Box<simulate::Flags>),
     /// Print a shell's completion script
-    #[command(after_help = "Example:\n  source <(steadfast completions bash)")]
+    #[command(
+        after_help = "Example:\n  steadfast completions bash > ~/.local/share/bash-completion/completions/steadfast"
+    )]
     Completions {
         /// The shell
         #[arg(ignore_case = true)]
@@ -113,12 +116,12 @@ fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Init(file) => init::write(&file.path()),
         Command::Run(file) => run::serve(Config::load_to_run(&file.path())?),
         Command::Check { file, json } => check::report(&Config::load_to_run(&file.path())?, json),
-        Command::Migrate(flags) => run::block_on(migrate::run(flags)),
-        Command::Jobs(flags) => run::block_on(jobs::run(*flags)),
-        Command::Destinations(flags) => run::block_on(destinations::run(flags)),
-        Command::Keys(flags) => run::block_on(keys::run(flags)),
-        Command::Sinks(flags) => run::block_on(sinks::run(flags)),
-        Command::Demo(flags) => run::block_on(demo::run(flags)),
+        Command::Migrate(flags) => runtime::block_on(migrate::run(flags)),
+        Command::Jobs(flags) => runtime::block_on(jobs::run(*flags)),
+        Command::Destinations(flags) => runtime::block_on(destinations::run(flags)),
+        Command::Keys(flags) => runtime::block_on(keys::run(flags)),
+        Command::Sinks(flags) => runtime::block_on(sinks::run(flags)),
+        Command::Demo(flags) => runtime::block_on(demo::run(flags)),
         Command::Simulate(flags) => simulate::run(*flags),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -3,7 +3,6 @@
 use clap::Args;
 use steadfast_store::internal::{FORMAT, migration_script};
 
-use crate::config::{Placed, StoreSettings};
 use crate::exit::Exit;
 use crate::output::say;
 use crate::store_flags::StoreFlags;
@@ -28,18 +27,16 @@ pub(crate) async fn run(flags: Flags) -> Result<(), Exit> {
     }
     let sinks = flags.store.config()?.into_iter().flat_map(|config| config.sinks).map(|sink| sink.database);
     let mut seen = std::collections::HashSet::new();
-    for database in [settings].into_iter().chain(sinks).filter(|it| seen.insert(it.value.location.to_string())) {
-        migrate(&database).await?;
+    // Two URLs that are shown alike may differ in their schemas, so each is migrated.
+    for database in [settings].into_iter().chain(sinks) {
+        let (location, (store, found)) = (&database.value.location, database.open_with(true).await?);
+        store.close().await;
+        match (found, seen.insert(location.to_string())) {
+            (FORMAT, false) => {}
+            (FORMAT, true) => say(format!("{location} is up to date, at format {FORMAT}."))?,
+            (0, _) => say(format!("Created the tables in {location}, at format {FORMAT}."))?,
+            _ => say(format!("Upgraded {location} from format {found} to {FORMAT}."))?,
+        }
     }
     Ok(())
-}
-
-async fn migrate(settings: &Placed<StoreSettings>) -> Result<(), Exit> {
-    let (location, (store, found)) = (&settings.value.location, settings.open_with(true).await?);
-    store.close().await;
-    say(match found {
-        FORMAT => format!("{location} is up to date, at format {FORMAT}."),
-        0 => format!("Created the tables in {location}, at format {FORMAT}."),
-        _ => format!("Upgraded {location} from format {found} to {FORMAT}."),
-    })
 }

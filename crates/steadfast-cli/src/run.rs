@@ -10,7 +10,6 @@ use steadfast_proxy::{Bound, Links, Route, Server};
 use steadfast_queue::Worker;
 use steadfast_queue::internal::Handle;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -18,20 +17,11 @@ use crate::check::outbound::{origins, what_is_retried};
 use crate::config::{Config, Place, Placed};
 use crate::exit::Exit;
 use crate::output::spell;
+use crate::runtime::{StopSignals, block_on};
 use crate::{admin, check, log};
 
 /// Events with this target come once each, and are not rate-limited.
 const ONCE: &str = "steadfast::run";
-
-pub(crate) fn block_on<T>(work: impl Future<Output = Result<T, Exit>>) -> Result<T, Exit> {
-    // A connection takes a file on each side, and the usual soft limit is 1,024.
-    let _ = rlimit::increase_nofile_limit(1 << 20);
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let result = runtime.block_on(work);
-    // A name lookup cannot be cancelled, and must not hold up the exit.
-    runtime.shutdown_background();
-    result
-}
 
 pub(crate) fn serve(config: Config) -> Result<(), Exit> {
     let _logging = log::start()?;
@@ -57,6 +47,7 @@ pub(crate) struct Running {
     pub(crate) queues: Vec<Arc<Handle>>,
     pub(crate) sinks: Vec<Arc<Sink>>,
     pub(crate) draining: CancellationToken,
+    pub(crate) status: admin::Latest,
     workers: TaskTracker,
 }
 
@@ -105,6 +96,7 @@ impl Running {
             queues,
             sinks,
             draining: CancellationToken::new(),
+            status: admin::Latest::default(),
             workers: TaskTracker::new(),
         });
         if let Some(worker) = worker {
@@ -159,20 +151,4 @@ fn cannot_listen(place: &Place, address: SocketAddr, error: &io::Error) -> Exit 
         }
         _ => format!("{place} is {address}, where this process cannot listen ({error}); choose another address"),
     })
-}
-
-pub(crate) struct StopSignals([Signal; 2]);
-
-impl StopSignals {
-    pub(crate) fn listen() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    pub(crate) async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
 }

@@ -93,7 +93,7 @@ pub(crate) async fn run(Flags { action, config, json }: Flags) -> Result<(), Exi
             let rows = Value::from(rows);
             (
                 json!({ "sinks": rows }),
-                records(&["name", "lag", "dead_messages", "displaced_versions", "problem"], &rows),
+                records(&["name", "lag", "dead_messages", "stored_collisions", "problem"], &rows),
             )
         }
         Action::Dead(Page { sink, limit, after }) => {

@@ -12,14 +12,34 @@ pub fn is_unprocessed(error: &(dyn Error + 'static)) -> bool {
     error.downcast_ref::<h2::Error>().is_some_and(|error| error.is_remote() && refused(error))
 }
 
+/// Whether one side did not accept the other's certificate, if this is an error of TLS.
+#[cfg(feature = "internal-tls")]
+pub fn is_bad_certificate(error: &(dyn Error + 'static)) -> Option<bool> {
+    use rustls::AlertDescription::{
+        BadCertificate, CertificateExpired, CertificateRequired, CertificateUnknown, UnknownCA,
+    };
+    use rustls::Error::{AlertReceived, InvalidCertificate};
+    Some(matches!(
+        error.downcast_ref()?,
+        InvalidCertificate(_)
+            | AlertReceived(BadCertificate | CertificateExpired | CertificateRequired | CertificateUnknown | UnknownCA)
+    ))
+}
+
+#[cfg(not(feature = "internal-tls"))]
+fn is_bad_certificate(_: &(dyn Error + 'static)) -> Option<bool> {
+    None
+}
+
 pub(crate) fn failure(error: &(dyn Error + 'static)) -> Failure {
     let io_kind = |kind| causes(error).filter_map(|it| it.downcast_ref::<io::Error>()).any(|it| it.kind() == kind);
     let mut pooled = causes(error).filter_map(|it| it.downcast_ref::<hyper_util::client::legacy::Error>());
-    // That is the kind which rustls gives to a failed verification.
-    if io_kind(ErrorKind::InvalidData) {
+    let connecting = pooled.any(hyper_util::client::legacy::Error::is_connect);
+    // The client's TLS may not be ours. Then all that shows is the kind which rustls gives to each of its errors.
+    if causes(error).find_map(is_bad_certificate).unwrap_or(connecting && io_kind(ErrorKind::InvalidData)) {
         return Failure::Certificate;
     }
-    if pooled.any(hyper_util::client::legacy::Error::is_connect) || io_kind(ErrorKind::ConnectionRefused) {
+    if connecting || io_kind(ErrorKind::ConnectionRefused) {
         return Failure::Connect;
     }
     let on_the_wire = |it: &(dyn Error + 'static)| {
@@ -31,5 +51,17 @@ pub(crate) fn failure(error: &(dyn Error + 'static)) -> Failure {
         (true, _) => Failure::NotSent,
         (false, true) => Failure::Lost,
         (false, false) => Failure::Other,
+    }
+}
+
+#[cfg(all(test, feature = "internal-tls"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broken_tls_record_is_a_lost_connection_and_no_bad_certificate() {
+        let of = |error: rustls::Error| failure(&io::Error::new(ErrorKind::InvalidData, error));
+        assert_eq!(of(rustls::Error::DecryptError), Failure::Lost);
+        assert_eq!(of(rustls::CertificateError::Expired.into()), Failure::Certificate);
     }
 }

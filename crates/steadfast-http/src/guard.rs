@@ -76,14 +76,14 @@ pub struct Admitted {
     /// When its answer is due.
     pub deadline: Option<Instant>,
     /// Proves to its caller that it did no work.
-    pub refusal: Refusal,
+    pub refusal: NoWork,
 }
 
 /// The echo of a request's token.
 #[derive(Clone, Debug)]
-pub struct Refusal(HeaderValue);
+pub struct NoWork(HeaderValue);
 
-impl Refusal {
+impl NoWork {
     /// Says on an answer that its request did no work.
     pub fn write(self, headers: &mut HeaderMap) {
         headers.insert(REFUSED, self.0);
@@ -130,7 +130,7 @@ impl Guard {
 
     #[doc(hidden)]
     pub fn admit<B, A>(&self, request: &mut Request<B>) -> Result<Admitted, Box<Response<Answer<A>>>> {
-        let refusal = Refusal(take_token(request).unwrap_or(HeaderValue::from_static("-")));
+        let refusal = NoWork(take_token(request).unwrap_or(HeaderValue::from_static("-")));
         if !self.trust_caller {
             drop_counts_and_times(request.headers_mut());
         }

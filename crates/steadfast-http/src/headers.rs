@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
-
 use steadfast::{InvalidKey, Key};
 
 use crate::grpc;
@@ -22,9 +21,9 @@ pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 /// Marks a stored answer.
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// RFC 9209.
-pub const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+pub(crate) const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 /// A random token on a write that is not safe to repeat.
-pub const CALL_TOKEN: HeaderName = HeaderName::from_static("steadfast-call");
+pub(crate) const CALL_TOKEN: HeaderName = HeaderName::from_static("steadfast-call");
 /// Says that the request was turned away unread, and echoes its [`CALL_TOKEN`]. The echo proves that the refusal comes
 /// from the very next hop, and was not passed up by a service that had already done some work.
 pub const REFUSED: HeaderName = HeaderName::from_static("steadfast-refused");
@@ -125,7 +124,7 @@ pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<Key>, Problem> {
 }
 
 /// Whether the server asked for a retry, or for none.
-pub fn should_retry(headers: &HeaderMap) -> Option<bool> {
+pub(crate) fn should_retry(headers: &HeaderMap) -> Option<bool> {
     let flag = |name| text(headers, &name)?.to_ascii_lowercase().parse().ok();
     let pushed_back = text(headers, &grpc::PUSHBACK).and_then(|ms| ms.parse::<i64>().ok()).map(|ms| ms >= 0);
     [flag(SHOULD_RETRY), flag(STRIPE_SHOULD_RETRY), pushed_back].into_iter().flatten().min()

@@ -83,6 +83,9 @@ mod rules;
 mod server_layer;
 #[cfg(feature = "internal-tls")]
 mod tls;
+mod tls_files;
+#[cfg(feature = "internal-tls")]
+mod tls_watch;
 
 pub use answer::Answer;
 #[cfg(feature = "tower")]
@@ -92,7 +95,7 @@ pub use middleware::Middleware;
 pub use replay::Replay;
 pub use rules::{RetryWrites, Rules};
 #[cfg(feature = "tower")]
-pub use server_layer::Guarded;
+pub use server_layer::{Guarded, GuardedBody};
 
 /// Any error that a body or a service can give.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -102,18 +105,21 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub mod internal {
     pub use crate::buffer::{Buffered, End, buffer};
     pub use crate::call::{Concluded, HttpCall, Transport};
+    #[cfg(all(feature = "internal-client", feature = "internal-tls"))]
+    pub use crate::client_error::is_bad_certificate;
     #[cfg(feature = "internal-client")]
     pub use crate::client_error::is_unprocessed;
     pub use crate::exchange::{explain, mark_dont_retry};
     pub use crate::failure::{Failure, causes};
     pub use crate::grpc::{is_grpc, status_of};
-    pub use crate::guard::{Admitted, Refusal, Slot, is_server_error, pass_up};
+    pub use crate::guard::{Admitted, NoWork, Slot, is_server_error, pass_up};
     pub use crate::headers::*;
     pub use crate::holding::Holding;
     pub use crate::problem::Problem;
     pub use crate::replay::Upload;
     #[cfg(feature = "reqwest")]
     pub use crate::reqwest_layer::reqwest_failure;
+    pub use crate::tls_files::TlsFiles;
     #[cfg(feature = "internal-tls")]
-    pub use crate::tls::{TlsError, TlsFiles, TlsWatch};
+    pub use crate::{tls::TlsError, tls_watch::TlsWatch};
 }

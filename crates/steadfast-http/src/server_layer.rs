@@ -28,10 +28,11 @@ impl<S> Layer<S> for Guard {
     }
 }
 
-type GuardedResponse<A> = Response<Holding<Answer<A>, Option<Slot>>>;
+/// The body of a [`Guarded`] service's response. Only this name is a promise, and not what it stands for.
+pub type GuardedBody<A> = Holding<Answer<A>, Option<Slot>>;
 
 impl<S: Service<Request<B>, Response = Response<A>>, B, A> Service<Request<B>> for Guarded<S> {
-    type Response = GuardedResponse<A>;
+    type Response = Response<GuardedBody<A>>;
     type Error = S::Error;
     type Future = Answering<S::Future, A>;
 
@@ -43,7 +44,7 @@ impl<S: Service<Request<B>, Response = Response<A>>, B, A> Service<Request<B>> f
         match self.guard.admit(&mut request) {
             Ok(Admitted { slot, deadline, .. }) => {
                 let context = Context::new(deadline);
-                let handler = context.clone().scope(context.clone().enter(|| self.inner.call(request)));
+                let handler = context.clone().scoped(context.clone().enter(|| self.inner.call(request)));
                 Answering { handler: Some(handler), context, slot: Some(slot), rejection: None }
             }
             Err(rejection) => {
@@ -65,7 +66,7 @@ pin_project! {
 }
 
 impl<F: Future<Output = Result<Response<A>, E>>, A, E> Future for Answering<F, A> {
-    type Output = Result<GuardedResponse<A>, E>;
+    type Output = Result<Response<GuardedBody<A>>, E>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();

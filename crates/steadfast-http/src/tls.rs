@@ -1,23 +1,15 @@
-//! TLS settings from PEM files, rebuilt when the files change.
+//! TLS settings from PEM files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use parking_lot::{Mutex, RwLock};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-/// Where the certificates are.
-#[derive(Clone, Debug, Default)]
-pub struct TlsFiles {
-    /// The only authorities to trust. Without it, a client trusts the system's, and a server asks for no certificate.
-    pub ca: Option<PathBuf>,
-    /// This side's certificate chain, and its private key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-}
+use crate::tls_files::TlsFiles;
 
 /// A TLS file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +41,7 @@ impl TlsFiles {
     pub fn client(&self) -> Result<ClientConfig, TlsError> {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
-            .map_err(|error| TlsError(error.to_string()))?
+            .map_err(TlsError::other)?
             .with_root_certificates(self.authorities()?.unwrap_or_else(|| SYSTEM_ROOTS.clone()));
         match &self.identity {
             Some((cert, key)) => builder.with_client_auth_cert(chain(cert)?, private_key(key)?).map_err(mismatch(key)),
@@ -61,14 +53,14 @@ impl TlsFiles {
     pub fn server(&self) -> Result<ServerConfig, TlsError> {
         let (cert, key) = self.identity.as_ref().ok_or_else(|| TlsError("a listener needs a cert and a key".into()))?;
         let verifier = match self.authorities()? {
-            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots, PROVIDER.clone())
-                .build()
-                .map_err(|error| TlsError(error.to_string()))?,
+            Some(roots) => {
+                WebPkiClientVerifier::builder_with_provider(roots, PROVIDER.clone()).build().map_err(TlsError::other)?
+            }
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
-            .map_err(|error| TlsError(error.to_string()))?
+            .map_err(TlsError::other)?
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain(cert)?, private_key(key)?)
             .map_err(mismatch(key))?;
@@ -83,7 +75,7 @@ impl TlsFiles {
         Ok(Some(Arc::new(roots)))
     }
 
-    fn contents(&self) -> Vec<Option<Vec<u8>>> {
+    pub(crate) fn contents(&self) -> Vec<Option<Vec<u8>>> {
         let identity = self.identity.iter().flat_map(|(cert, key)| [cert, key]);
         self.ca.iter().chain(identity).map(|path| std::fs::read(path).ok()).collect()
     }
@@ -106,61 +98,4 @@ fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
 
 fn mismatch(key: &Path) -> impl FnOnce(rustls::Error) -> TlsError {
     move |error| unusable(key, format!("it is not a usable key for the certificate ({error})"))
-}
-
-type Build<T> = Box<dyn Fn(&TlsFiles) -> Result<T, TlsError> + Send + Sync>;
-
-/// Something built from TLS files, and built again when they change.
-pub struct TlsWatch<T> {
-    files: TlsFiles,
-    build: Build<T>,
-    seen: Mutex<Vec<Option<Vec<u8>>>>,
-    current: RwLock<T>,
-    read_at: Mutex<std::time::Instant>,
-}
-
-impl<T: Clone> TlsWatch<T> {
-    /// Builds it for the first time.
-    pub fn new(
-        files: TlsFiles,
-        build: impl Fn(&TlsFiles) -> Result<T, TlsError> + Send + Sync + 'static,
-    ) -> Result<Self, TlsError> {
-        let seen = Mutex::new(files.contents());
-        Ok(Self {
-            current: RwLock::new(build(&files)?),
-            files,
-            build: Box::new(build),
-            seen,
-            read_at: std::time::Instant::now().into(),
-        })
-    }
-
-    /// The latest that could be built.
-    pub fn current(&self) -> T {
-        self.current.read().clone()
-    }
-
-    /// As [`current`](Self::current), for an owner with no timer: it reads the files if a second has passed.
-    pub fn fresh(&self) -> T {
-        if let Some(mut read_at) = self.read_at.try_lock().filter(|read_at| read_at.elapsed().as_secs() > 0) {
-            *read_at = std::time::Instant::now();
-            self.refresh();
-        }
-        self.current()
-    }
-
-    /// Reads the files again. Files that do not fit together, as in mid-rotation, leave the last good ones in use.
-    pub fn refresh(&self) {
-        let contents = self.files.contents();
-        if std::mem::replace(&mut *self.seen.lock(), contents.clone()) == contents {
-            return;
-        }
-        match (self.build)(&self.files) {
-            Ok(built) => {
-                *self.current.write() = built;
-                tracing::info!(target: "steadfast", "loaded changed TLS files");
-            }
-            Err(error) => tracing::warn!(target: "steadfast", "keeping the earlier TLS files: {error}"),
-        }
-    }
 }

@@ -8,7 +8,7 @@ use http::{Request, Response};
 use http_body::Body;
 use steadfast::{Context, InvalidSetting, Policy};
 use steadfast_http::Answer;
-use steadfast_http::internal::{Failure, Refusal as NoWork, is_grpc, is_in_flight, status_of};
+use steadfast_http::internal::{Failure, NoWork, is_grpc, is_in_flight, status_of};
 use steadfast_store::Error;
 use steadfast_store::internal::{PATIENCE, Sql, Store, Value};
 use tokio::time::Instant;

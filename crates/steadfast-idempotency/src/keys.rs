@@ -47,9 +47,9 @@ impl<DB: Database> Keys<DB> {
         Self { ledger: Arc::new(Ledger::new(DB::store(pool.clone()), Settings::default())), pool }
     }
 
-    /// The same, with the default settings as changed by `change`.
+    /// The same, with its settings as changed by `change`.
     pub fn with(self, change: impl FnOnce(&mut Settings)) -> Result<Self, InvalidSetting> {
-        let mut settings = Settings::default();
+        let mut settings = self.ledger.settings.clone();
         change(&mut settings);
         settings.validate()?;
         Ok(Self { ledger: Arc::new(Ledger::new(self.ledger.store.clone(), settings)), ..self })

@@ -20,10 +20,11 @@ use tower::{Layer, Service};
 
 use crate::keys::Open;
 use crate::ledger::Entry;
+use crate::lent_body::LentBody;
 use crate::records::Claim;
 use crate::request::Reading;
 use crate::stored::capture;
-use crate::tx::{Lender, LentBody};
+use crate::tx::Lender;
 use crate::{Keys, Scope, Settings, Snapshot};
 
 /// The time for a keyed request's body to arrive, and for its answer's body to be made.
@@ -50,7 +51,7 @@ impl<DB: Database> Idempotency<DB> {
         Self { keys: Keys::new(pool), scope }
     }
 
-    /// The same, with the default settings as changed by `change`.
+    /// The same, with its settings as changed by `change`.
     pub fn with(self, change: impl FnOnce(&mut Settings)) -> Result<Self, InvalidSetting> {
         Ok(Self { keys: self.keys.with(change)?, ..self })
     }

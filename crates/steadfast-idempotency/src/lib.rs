@@ -34,6 +34,8 @@ mod keys;
 #[cfg(feature = "axum")]
 mod layer;
 mod ledger;
+#[cfg(feature = "axum")]
+mod lent_body;
 mod operator;
 mod records;
 mod refusal;
@@ -49,7 +51,8 @@ pub use keys::{Keys, OnceError};
 pub use layer::{Idempotency, Idempotent};
 pub use refusal::Refusal;
 pub use settings::{Scope, Settings};
-pub use steadfast_store::{Database, migrate};
+pub use steadfast::Key;
+pub use steadfast_store::{Database, Error as StoreError, migrate};
 #[cfg(feature = "axum")]
 pub use tx::Tx;
 

@@ -16,6 +16,7 @@ macro_rules! listing {
 }
 
 const ALL: Sql = listing!("(expires_at IS NULL OR expires_at >" now ")");
+// The `+` keeps SQLite off the index of expiry, and the upper bound on `held_until` draws it to that column's.
 const DONE: Sql = listing!(["+", ""] "expires_at >" now);
 const RUNNING: Sql = listing!("held_until >" now "AND held_until <" now "* 100");
 const UNKNOWN: Sql = listing!("held_until >= 0 AND held_until <=" now);

@@ -1,9 +1,9 @@
-//! The table of keys, and every statement on it.
+//! The table of keys, and the statements that a request runs on it.
 
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
 use steadfast::Key;
+use steadfast_store::internal::digest;
 use steadfast_store::internal::{Sql, Store, Value};
 use steadfast_store::{args, sql};
 
@@ -67,13 +67,6 @@ pub(crate) enum Found {
     Nothing,
     Running,
     Done(Stored),
-}
-
-fn digest(parts: &[&[u8]]) -> [u8; 32] {
-    let hash = parts
-        .iter()
-        .fold(Sha256::new(), |hash, part| hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part));
-    hash.finalize().into()
 }
 
 impl Claim {

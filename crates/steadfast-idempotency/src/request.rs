@@ -7,13 +7,13 @@ use http::{HeaderMap, Method, Request, Response, Uri};
 use http_body::Body;
 use steadfast::Key;
 use steadfast_http::Answer;
+use steadfast_http::internal::{Buffered, End, buffer};
 use steadfast_http::internal::{Failure, IDEMPOTENCY_KEY, Problem, idempotency_key, is_grpc};
 
 use crate::Scope;
 use crate::counters::Outcome;
 use crate::ledger::Ledger;
 use crate::records::Claim;
-use steadfast_http::internal::{Buffered, End, buffer};
 
 /// What a request turned out to be.
 pub enum Reading<B, A> {

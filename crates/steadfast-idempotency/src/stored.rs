@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, DATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body::Body;
-
 use steadfast_http::Answer;
 use steadfast_http::internal::{Buffered, End, REPLAYED, buffer, is_server_error, pass_up};
 use tokio::time::Instant;

@@ -3,21 +3,17 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
-
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::Body;
 use axum::extract::FromRequestParts;
 use axum::response::{IntoResponse, Response};
 use http::request::Parts;
-use steadfast_http::Answer;
-use steadfast_http::internal::{End, Failure, buffer};
 use steadfast_http::internal::{Problem, is_grpc};
 use steadfast_store::Database;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use crate::Keys;
 use crate::keys::Open;
+use crate::lent_body::LentBody;
 
 /// The request's transaction. Use it as `&mut *tx`.
 ///
@@ -56,6 +52,12 @@ impl<DB: Database, S: Sync> FromRequestParts<S> for Tx<DB> {
     }
 }
 
+impl<DB: Database> std::fmt::Debug for Tx<DB> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tx").finish_non_exhaustive()
+    }
+}
+
 impl<DB: Database> Deref for Tx<DB> {
     type Target = DB::Connection;
 
@@ -67,49 +69,5 @@ impl<DB: Database> Deref for Tx<DB> {
 impl<DB: Database> DerefMut for Tx<DB> {
     fn deref_mut(&mut self) -> &mut DB::Connection {
         &mut self.0.0
-    }
-}
-
-/// The body of a request with no key. It streams as usual, unless the handler takes a transaction: then it is read
-/// first, so that a slow caller holds no lock and no connection.
-#[derive(Clone, Default)]
-pub(crate) struct LentBody(Arc<parking_lot::Mutex<Body>>);
-
-impl LentBody {
-    pub(crate) fn lend(&self, body: Body) -> Body {
-        *self.0.lock() = body;
-        Body::new(self.clone())
-    }
-
-    async fn read_ahead(&self, limit: usize) -> Result<(), Failure> {
-        let mut body = std::mem::take(&mut *self.0.lock());
-        let read = buffer(&mut body, limit, tokio::time::Instant::now() + crate::layer::BODY_TIME).await;
-        *self.0.lock() = Body::new(match read.end {
-            End::Whole => Answer::own(read.bytes).with_trailers(read.trailers),
-            End::TooLarge => Answer::resumed(read.bytes, body),
-            End::TooSlow => return Err(Failure::UploadStalled),
-            End::Broken => return Err(Failure::UploadBroke),
-        });
-        Ok(())
-    }
-}
-
-impl HttpBody for LentBody {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<http_body::Frame<Bytes>, axum::Error>>> {
-        Pin::new(&mut *self.0.lock()).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.lock().is_end_stream()
-    }
-
-    fn size_hint(&self) -> http_body::SizeHint {
-        self.0.lock().size_hint()
     }
 }

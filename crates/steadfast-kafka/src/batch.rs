@@ -7,7 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rdkafka::Message as _;
 use rdkafka::message::{BorrowedMessage, Headers};
-use serde::Serialize;
+
+use crate::live::Tally;
 
 /// One record of the topic.
 #[derive(Clone)]
@@ -119,33 +120,5 @@ impl Batch {
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Batch").field("messages", &self.messages.len()).finish_non_exhaustive()
-    }
-}
-
-/// What became of some messages.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Tally {
-    /// They inserted, changed or deleted a row.
-    pub written: u64,
-    /// They had been written already.
-    pub duplicates: u64,
-    /// They differed from the row that has their key.
-    pub collisions: u64,
-    /// They went to the dead-message table.
-    pub dead: u64,
-    /// They were tombstones, and those are ignored.
-    pub tombstones_ignored: u64,
-    /// Their fields that no column takes.
-    pub unknown_fields: u64,
-}
-
-impl std::ops::AddAssign for Tally {
-    fn add_assign(&mut self, more: Self) {
-        self.written += more.written;
-        self.duplicates += more.duplicates;
-        self.collisions += more.collisions;
-        self.dead += more.dead;
-        self.tombstones_ignored += more.tombstones_ignored;
-        self.unknown_fields += more.unknown_fields;
     }
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::Serialize;
 use sqlx::Pool;
-use steadfast::{InvalidSetting, Policy};
+use steadfast::Policy;
 use steadfast_store::internal::{Sql, Store};
 use steadfast_store::{Database, sql};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
+use crate::Error;
 use crate::assignment::Assignment;
-use crate::batch::Tally;
+use crate::live::Live;
+use crate::live::Tally;
 use crate::offsets::{self, Span};
 use crate::reader::Reader;
 use crate::{Batch, Settings, dead};
@@ -27,52 +28,6 @@ const GRACE: Duration = Duration::from_secs(3);
 
 /// A consumer that has frozen must not keep the next one from its partitions' offsets.
 const LIMIT_IDLING: Sql = sql!(["SELECT 1", "SET LOCAL idle_in_transaction_session_timeout = '60s'"]);
-
-/// Why a consumer could not start, or go on.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A setting makes no sense.
-    #[error(transparent)]
-    Setting(#[from] InvalidSetting),
-    /// steadfast's tables cannot be used.
-    #[error(transparent)]
-    Store(#[from] steadfast_store::Error),
-    /// The Kafka client has failed for good.
-    #[error("Kafka: {0}")]
-    Kafka(String),
-}
-
-impl Error {
-    pub(crate) fn kafka(error: impl ToString) -> Self {
-        Self::Kafka(error.to_string())
-    }
-}
-
-/// What a consumer has done.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Live {
-    /// What became of the messages of its transactions.
-    #[serde(flatten)]
-    pub tally: Tally,
-    /// Why its batch cannot be written, while that lasts.
-    pub problem: Option<String>,
-    /// The messages past the group's committed offsets, if the brokers answered.
-    pub lag: Option<i64>,
-}
-
-impl Live {
-    /// Counts a transaction that has committed, and logs what an operator should look at.
-    pub(crate) fn add(&mut self, dependency: &str, tally: Tally) {
-        self.tally += tally;
-        if tally.collisions > 0 {
-            tracing::warn!(target: "steadfast", dependency, count = tally.collisions, "messages collided with different rows");
-        }
-        if tally.dead > 0 {
-            tracing::warn!(target: "steadfast", dependency, count = tally.dead, "messages are dead");
-        }
-    }
-}
 
 /// A member of a consumer group that writes to a database.
 #[derive(Debug)]
@@ -126,6 +81,8 @@ where
         let (reader, (end, ended)) =
             (Reader { client: client.map_err(Error::kafka)?, batches, written }, oneshot::channel());
         std::thread::Builder::new().name("kafka".into()).spawn(|| end.send(reader.run())).map_err(Error::kafka)?;
+
+        self.consumer.live.lock().problem = None;
 
         let (policy, mut shutdown) = (without_limit(&settings.name), std::pin::pin!(shutdown));
         loop {
@@ -197,7 +154,7 @@ impl<DB: Database, H> std::fmt::Debug for Handling<DB, H> {
     }
 }
 
-/// The only retry that has no limit. It holds one batch, and nobody waits for it.
+/// For work that holds one batch at most, and that no caller waits for.
 pub(crate) fn without_limit(name: &str) -> Policy {
     let policy = Policy::with(|settings| {
         (settings.name, settings.attempts, settings.budget, settings.breaker) = (name.into(), u32::MAX, None, None);

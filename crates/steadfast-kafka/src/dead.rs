@@ -5,7 +5,6 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
-use sha2::{Digest, Sha256};
 use steadfast_store::internal::{Conn, Row, Sql};
 use steadfast_store::{Error, args, sql};
 
@@ -20,8 +19,7 @@ const SAVE: Sql = sql!(
 
 /// Names a record in a table that takes each only once.
 pub(crate) fn digest(parts: &[&[u8]]) -> String {
-    let add = |hash: Sha256, part: &&[u8]| hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part);
-    hex::encode(parts.iter().fold(Sha256::new(), add).finalize())
+    hex::encode(steadfast_store::internal::digest(parts))
 }
 
 pub(crate) async fn save(conn: &mut Conn<'_>, from: &Settings, rejected: &[(Message, String)]) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::consumer::Live;
+use crate::live::Live;
 use crate::{Error, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(3);

@@ -17,7 +17,7 @@
 //! let consumer = Consumer::new(Settings::new("localhost:9092", "pulses", "ward"), pool).handle(async |tx, batch| {
 //!     for message in batch.messages() {
 //!         match message.json::<i32>() {
-//!             Ok(pulse) => drop(sqlx::query("INSERT INTO pulses VALUES ($1)").bind(pulse).execute(&mut *tx).await?),
+//!             Ok(pulse) => _ = sqlx::query("INSERT INTO pulses VALUES ($1)").bind(pulse).execute(&mut *tx).await?,
 //!             Err(error) => batch.reject(message, error),
 //!         }
 //!     }
@@ -37,7 +37,9 @@ mod batch;
 mod client;
 mod consumer;
 mod dead;
+mod error;
 mod lag;
+mod live;
 mod offsets;
 mod producer;
 mod reader;
@@ -45,17 +47,17 @@ mod settings;
 mod sink;
 
 pub use batch::{Batch, Message};
-pub use consumer::{Consumer, Error, Handling};
+pub use consumer::{Consumer, Handling};
+pub use error::Error;
 pub use producer::publish;
 pub use settings::Settings;
-pub use steadfast_store::{Database, migrate};
+pub use steadfast_store::{Database, Error as StoreError, migrate};
 
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::batch::Tally;
-    pub use crate::consumer::Live;
     pub use crate::lag::lag_now;
+    pub use crate::live::Live;
     pub use crate::producer::{describe, sender};
     pub use crate::sink::{Counts, Mapping, OnCollision, OnTombstone, Reading, Sink, SinkSettings, Source};
 }

@@ -60,12 +60,18 @@ pub(crate) struct Span {
 /// The same messages in order, as batches of an eighth of the size or less.
 pub(crate) fn split(spans: &[Span]) -> Vec<Vec<Span>> {
     let size = spans.iter().map(|span| span.messages.len()).sum::<usize>().div_ceil(8).max(1);
-    let piece = |span: &Span, messages: &[Message]| {
-        let (next, Span { partition, lineage, revoked, .. }) = (messages.last()?.offset() + 1, span);
+    let piece = |span: &Span, (place, messages): (usize, &[Message])| {
+        // After a rewind, what is still to come has lower offsets, and must not be taken for written.
+        let to_come = span.messages.iter().skip((place + 1) * size).map(Message::offset);
+        let (next, Span { partition, lineage, revoked, .. }) =
+            (to_come.fold(messages.last()?.offset() + 1, i64::min), span);
         let (lineage, revoked) = (lineage.clone(), revoked.clone());
         Some(vec![Span { partition: *partition, lineage, next, messages: messages.into(), revoked }])
     };
-    spans.iter().flat_map(|span| span.messages.chunks(size).filter_map(move |messages| piece(span, messages))).collect()
+    spans
+        .iter()
+        .flat_map(|span| span.messages.chunks(size).enumerate().filter_map(move |chunk| piece(span, chunk)))
+        .collect()
 }
 
 /// Notes the spans as written. Gives the messages that were not written before, and the number that were.
@@ -84,4 +90,17 @@ pub(crate) async fn advance(conn: &mut Conn<'_>, sink: &str, spans: &[Span]) -> 
         replayed += skipped as u64;
     }
     Ok((fresh, replayed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::batch::Record;
+
+    #[test]
+    fn no_piece_of_a_rewound_span_marks_a_later_piece_as_written() {
+        let messages = [100, 101, 0, 1].map(|offset| Message(Arc::new(Record { offset, ..Record::default() }))).into();
+        let span = Span { partition: 0, lineage: Lineage::new(), next: 2, messages, revoked: Arc::default() };
+        assert_eq!(Vec::from_iter(split(&[span]).concat().iter().map(|piece| piece.next)), [0, 0, 1, 2]);
+    }
 }

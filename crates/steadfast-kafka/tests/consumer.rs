@@ -20,7 +20,7 @@ async fn a_failed_batch_rolls_back_and_is_tried_again_and_a_rejected_message_is_
         async move |tx, batch| {
             for message in batch.messages() {
                 match message.json::<i64>() {
-                    Ok(n) => drop(sqlx::query("INSERT INTO numbers VALUES ($1)").bind(n).execute(&mut *tx).await?),
+                    Ok(n) => _ = sqlx::query("INSERT INTO numbers VALUES ($1)").bind(n).execute(&mut *tx).await?,
                     Err(error) => batch.reject(message, error),
                 }
             }

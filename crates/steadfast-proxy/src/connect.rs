@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use rustls::AlertDescription as Alert;
-use steadfast_http::internal::{Failure, causes, is_unprocessed};
+use steadfast_http::internal::{Failure, causes, is_bad_certificate, is_unprocessed};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -42,17 +41,7 @@ fn exact_failure(error: &(dyn Error + 'static)) -> Option<Failure> {
     if is_unprocessed(error) {
         return Some(Failure::NotSent);
     }
-    match error.downcast_ref::<rustls::Error>()? {
-        rustls::Error::InvalidCertificate(_)
-        | rustls::Error::AlertReceived(
-            Alert::BadCertificate
-            | Alert::CertificateRequired
-            | Alert::CertificateExpired
-            | Alert::CertificateUnknown
-            | Alert::UnknownCA,
-        ) => Some(Failure::Certificate),
-        _ => None,
-    }
+    is_bad_certificate(error)?.then_some(Failure::Certificate)
 }
 
 pub(crate) async fn connect(

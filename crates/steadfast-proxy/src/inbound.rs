@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, Response};
-
 use steadfast::internal::{Driver, keep_a_tenth};
 use steadfast::{Context, InvalidSetting, Policy};
-use steadfast_http::internal::{Admitted, Failure, HttpCall, Refusal, Slot, TlsFiles, drop_times, is_grpc, pass_up};
+use steadfast_http::internal::{Admitted, Failure, HttpCall, NoWork, Slot, TlsFiles, drop_times, is_grpc, pass_up};
 use steadfast_http::{Answer, BoxError, Guard, Rules};
 use steadfast_idempotency::Scope;
 use steadfast_idempotency::internal::{Front, Reading};
@@ -147,7 +146,7 @@ impl Inbound {
         forwarder: &Arc<Forwarder>,
         mut request: Request<RequestBody>,
         deadline: Option<Instant>,
-        refusal: Refusal,
+        refusal: NoWork,
     ) -> Forwarded {
         let (policy, timeout) = (&forwarder.upstream.policy, forwarder.upstream.policy.settings().timeout);
         // The service's calls end a little before its own time does, so that it can still answer.

@@ -50,10 +50,13 @@ pub(crate) fn is_public(address: IpAddr) -> bool {
     }
 }
 
-/// A URL without its login and its query, either of which may be a secret.
+/// A URL without its login, its path and its query. Any of them may be a secret, as the path of a chat's webhook is.
 pub fn redact(text: &str) -> String {
     match Url::parse(text).ok().filter(Url::has_host) {
-        Some(url) => format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath]),
+        Some(url) => {
+            let rest = if url.path().len() > 1 { "/…" } else { url.path() };
+            format!("{}://{}{rest}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
+        }
         None => "(not a URL)".into(),
     }
 }
@@ -91,6 +94,11 @@ pub(crate) fn header_pairs(json: Option<&str>) -> Result<std::collections::BTree
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_origin_of_a_url_is_shown() {
+        assert_eq!(redact("https://me:s3cret@chat.example:8443/hooks/s3cret?t=s3cret"), "https://chat.example:8443/…");
+    }
 
     #[test]
     fn every_spelling_of_a_private_address_is_refused() {

@@ -95,7 +95,7 @@ pub enum Outcome {
     /// It met a fault, and is tried again after the queue's backoff.
     Retry(String),
     /// It was asked to wait, and is tried again after at least this long.
-    RetryAfter(Duration),
+    RetryAfter(Duration, String),
     /// It can never succeed.
     Dead(String),
 }
@@ -143,8 +143,8 @@ impl From<Outcome> for Report {
         match outcome {
             Outcome::Done => Self::new(Verdict::SUCCESS, None, ""),
             Outcome::Retry(why) => Self::new(Verdict::TRANSIENT, None, &why),
-            Outcome::RetryAfter(delay) => {
-                Self::new(Verdict::TRANSIENT.with_health(Health::Good).after(delay), None, "asked to wait")
+            Outcome::RetryAfter(delay, why) => {
+                Self::new(Verdict::TRANSIENT.with_health(Health::Good).after(delay), None, &why)
             }
             Outcome::Dead(why) => Self::new(Verdict::PERMANENT, None, &why),
         }

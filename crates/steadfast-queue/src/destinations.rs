@@ -55,11 +55,7 @@ impl Destination {
 
     /// Whether it could be sent to by a queue that allows any address.
     pub fn check(&self) -> Result<(), String> {
-        if is_name(&self.name) {
-            self.parse(true).map(drop)
-        } else {
-            Err("name must be 1 to 64 letters, digits, _, - and .".into())
-        }
+        if is_name(&self.name) { self.parse(true).map(drop) } else { Err(format!("name {}", crate::queue::NAME_RULE)) }
     }
 }
 

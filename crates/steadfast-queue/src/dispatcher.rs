@@ -1,27 +1,25 @@
 //! Works one queue in one process. Each round is one transaction that stores the results so far and claims the next
 //! jobs, so the busier the queue is, the more jobs share each flush to disk.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
-use serde::Serialize;
 use steadfast::internal::{Health, Rng, Time, fresh_rng};
-use steadfast_store::internal::{Conn, Sql, Store, USE_INDEXES};
+use steadfast_store::internal::{Conn, Sql, USE_INDEXES};
 use steadfast_store::{Error, args, sql};
-use tokio::sync::Notify;
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::decision::{Decision, decide};
 use crate::delivery::{Deliver, Report};
+use crate::handle::Handle;
 use crate::lanes::Lanes;
 use crate::leases::{self, Claimed, Lease};
 use crate::survey::Survey;
-use crate::{Job, Queue, ordering, rate};
+use crate::{ordering, rate};
 
 /// How often an idle worker looks for jobs that others have added.
 const POLL: Duration = Duration::from_millis(100);
@@ -35,36 +33,6 @@ const PROMOTE: Sql = sql!(
         "SELECT id FROM steadfast_outbox WHERE state = 'scheduled' AND queue = $1 AND due_at <=" now
         "ORDER BY due_at LIMIT 1000" [")", "FOR UPDATE SKIP LOCKED))"]
 );
-
-/// What this process has done in a queue.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Live {
-    /// Attempts that ended, by the job's next state: `done`, `retry` or `dead`.
-    pub attempts: BTreeMap<&'static str, u64>,
-    /// The receivers whose breakers are open.
-    pub open_breakers: Vec<String>,
-}
-
-/// A queue, as the rest of its process sees it.
-pub struct Handle {
-    /// Its settings.
-    pub queue: Queue,
-    pub(crate) store: Store,
-    pub(crate) wake: Notify,
-    pub(crate) live: Mutex<Live>,
-}
-
-impl Handle {
-    /// Adds a job, and returns once it is on disk.
-    pub async fn add(&self, job: Job) -> Result<i64, crate::Error> {
-        job.add(&self.store, &self.queue).await.inspect(|_| self.wake.notify_one())
-    }
-
-    /// What this process has done.
-    pub fn live(&self) -> Live {
-        self.live.lock().clone()
-    }
-}
 
 struct Running {
     lease: Lease,

@@ -52,6 +52,11 @@ impl Sender {
         if url.query().is_some_and(|query| query != "tls=required") {
             return Err(wrong("has an option that is not known; the only one is ?tls=required"));
         }
+        for (setting, is_set) in [("secret", !queue.secrets.is_empty()), ("headers", !queue.headers.is_empty())] {
+            if is_set {
+                return Err(InvalidSetting::new(setting, "is not used for email; remove it"));
+            }
+        }
         let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
         let login = (!url.username().is_empty())
             .then(|| Credentials::new(decoded(url.username()), decoded(url.password().unwrap_or(""))));

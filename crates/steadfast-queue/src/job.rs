@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sqlx::Transaction;
-use steadfast::{InvalidSetting, Key};
+use steadfast::Key;
 use steadfast_store::internal::{Row, Sql, Store, Value};
 use steadfast_store::{Database, args, sql};
 
+use crate::Error;
 use crate::Queue;
 use crate::address::{header_map, parse_url};
-use crate::queue::is_name;
+use crate::queue::{NAME_RULE, is_name};
 
 /// The most bytes in a payload.
 pub const MAX_PAYLOAD: usize = 10 << 20;
@@ -30,27 +31,6 @@ const FIRST: Sql = sql!(
             state = 'dead' AS dead
      FROM steadfast_outbox WHERE queue = $1 AND idempotency_key = $2"
 );
-
-/// A job could not be added, or a worker could not start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The job is wrong, and this says how.
-    #[error("{0}")]
-    InvalidJob(String),
-    /// The payload is over 10 MiB.
-    #[error("the payload is over 10 MiB; store it elsewhere and send a reference")]
-    TooLarge,
-    /// The queue has a job with this idempotency key and another payload or receiver.
-    #[error("this key was used for a different job; use a new key for each")]
-    KeyReused,
-    /// A queue's setting is wrong.
-    #[error(transparent)]
-    InvalidSetting(#[from] InvalidSetting),
-    /// The database failed.
-    #[error(transparent)]
-    Store(#[from] steadfast_store::Error),
-}
 
 /// Work to be added to a queue.
 #[derive(Clone)]
@@ -74,6 +54,26 @@ pub struct Job {
 /// A job whose [`key`](Job::key) is in the queue already is not added again, and the first one's id is given.
 pub async fn enqueue<DB: Database>(tx: &mut Transaction<'_, DB>, job: Job) -> Result<i64, Error> {
     job.add_on::<DB>(tx).await
+}
+
+/// As [`enqueue`], on a connection, such as an idempotency layer's `Tx` or a Kafka handler's.
+///
+/// ```
+/// # #[cfg(not(feature = "sqlite"))] fn main() {}
+/// # #[cfg(feature = "sqlite")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # use steadfast_queue::{Job, enqueue_on};
+/// # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+/// # steadfast_queue::migrate(&pool).await?;
+/// # let mut tx = pool.begin().await?;
+/// enqueue_on(&mut *tx, Job::json("sync", &[42])?).await?;
+/// # Ok(()) }
+/// ```
+pub async fn enqueue_on<C>(connection: &mut C, job: Job) -> Result<i64, Error>
+where
+    C: sqlx::Connection<Database: Database<Connection = C>>,
+{
+    job.add_on::<C::Database>(connection).await
 }
 
 impl Job {
@@ -135,8 +135,7 @@ impl Job {
         Self { traceparent: Some(traceparent.into()), ..self }
     }
 
-    /// As [`enqueue`], on a connection, such as that of an idempotency layer's `Tx`.
-    pub async fn add_on<DB: Database>(self, connection: &mut DB::Connection) -> Result<i64, Error> {
+    async fn add_on<DB: Database>(self, connection: &mut DB::Connection) -> Result<i64, Error> {
         self.check(true)?;
         let mut conn = DB::conn(connection);
         match conn.run(INSERT, self.values()).await?.first() {
@@ -186,11 +185,8 @@ impl Job {
         }
         let is_label = |text: &String| (1..=MAX_LABEL).contains(&text.len()) && !text.contains(char::is_control);
         let checks = [
-            (is_name(&self.queue), "queue must be 1 to 64 letters, digits, _, - and ."),
-            (
-                self.destination.as_deref().is_none_or(is_name),
-                "destination must be 1 to 64 letters, digits, _, - and .",
-            ),
+            (is_name(&self.queue), &*format!("queue {NAME_RULE}")),
+            (self.destination.as_deref().is_none_or(is_name), &*format!("destination {NAME_RULE}")),
             (self.url.is_none() || self.destination.is_none(), crate::sender::TWO_RECEIVERS),
             (is_label(&self.content_type), "content_type must be 1 to 255 bytes of text"),
             (self.ordering_key.iter().all(is_label), "ordering_key must be 1 to 255 bytes of text"),

@@ -32,6 +32,7 @@
 //!
 //! Delivery is at least once, and every attempt has the same [`Delivery::key`]. Any number of workers may share one
 //! database. [`Worker::send`] delivers a queue by HTTP (feature `http`) or SMTP (feature `smtp`) in place of a handler.
+//! Either feature turns on rustls with aws-lc, and trusts the system's certificates.
 #![cfg_attr(not(all(feature = "http", feature = "smtp")), allow(unused))]
 
 mod address;
@@ -41,6 +42,8 @@ mod destinations;
 mod dispatcher;
 #[cfg(feature = "smtp")]
 mod email;
+mod error;
+mod handle;
 mod job;
 mod lanes;
 mod leases;
@@ -57,9 +60,11 @@ mod webhook;
 mod worker;
 
 pub use delivery::{Delivery, Outcome};
-pub use job::{Error, Job, enqueue};
+pub use error::Error;
+pub use job::{Job, enqueue, enqueue_on};
 pub use queue::{OnUnknown, Queue};
-pub use steadfast_store::{Database, migrate};
+pub use steadfast::Key;
+pub use steadfast_store::{Database, Error as StoreError, migrate};
 pub use worker::Worker;
 
 /// For the other steadfast crates. Not a promise: it may change in any release.
@@ -67,9 +72,9 @@ pub use worker::Worker;
 pub mod internal {
     pub use crate::address::redact;
     pub use crate::delivery::{Deliver, Report};
-    pub use crate::destinations::{Destination, DestinationSummary, Destinations};
-    pub use crate::dispatcher::{Handle, Live};
+    pub use crate::destinations::{Destination, Destinations};
+    pub use crate::handle::{Handle, Live};
     pub use crate::job::MAX_PAYLOAD;
     pub use crate::operator::{Counts, Filter, Operator, State};
-    pub use crate::queue::is_name;
+    pub use crate::queue::{NAME_RULE, is_name};
 }

@@ -84,6 +84,9 @@ impl From<&str> for Queue {
     }
 }
 
+/// What [`is_name`] asks for.
+pub const NAME_RULE: &str = "must be 1 to 64 letters, digits, _, - and .";
+
 /// Whether this can name a table of the config file, a queue or a destination.
 pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
@@ -102,7 +105,7 @@ impl Queue {
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let (zero, year) = ("is 0; use a longer time", Duration::from_secs(366 * 86_400));
         let checks = [
-            ("name", is_name(&self.name), "must be 1 to 64 letters, digits, _, - and ."),
+            ("name", is_name(&self.name), NAME_RULE),
             ("attempts", self.attempts > 0, "is 0; use 1 to turn retries off"),
             ("max_age", !self.max_age.is_zero(), zero),
             ("timeout", !self.timeout.is_zero(), zero),

@@ -12,7 +12,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::delivery::Deliver;
-use crate::dispatcher::{Dispatcher, Handle};
+use crate::dispatcher::Dispatcher;
+use crate::handle::Handle;
 use crate::{Delivery, Error, Outcome, Queue, upkeep};
 
 /// Delivers the jobs of the queues that it is given, and of no other.

@@ -93,7 +93,11 @@ impl SoleWriter {
         match committed.await {
             Ok(results) => replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result))),
             Err(error) => replies.into_iter().for_each(|reply| {
-                drop(reply.send(Err(sqlx::Error::Io(std::io::Error::other(error.to_string())).into())));
+                let copy = match &error {
+                    Error::Database(sqlx::Error::PoolTimedOut) => sqlx::Error::PoolTimedOut,
+                    other => sqlx::Error::Io(std::io::Error::other(other.to_string())),
+                };
+                drop(reply.send(Err(copy.into())));
             }),
         }
     }

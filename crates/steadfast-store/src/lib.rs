@@ -20,6 +20,7 @@
 
 mod connection;
 mod database;
+mod digest;
 mod error;
 mod group_commit;
 mod migrations;
@@ -35,8 +36,9 @@ pub use migrations::migrate;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::connection::{Conn, Row};
+    pub use crate::digest::digest;
     pub use crate::migrations::{FORMAT, migration_script};
     pub use crate::open::Location;
     pub use crate::sql::{Dialect, Sql, USE_INDEXES, Value};
-    pub use crate::store::{PATIENCE, Store, Writer, Writing};
+    pub use crate::store::{PATIENCE, Store, Writer};
 }

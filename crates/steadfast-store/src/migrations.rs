@@ -54,7 +54,7 @@ fn known(rows: Vec<Row>) -> Result<i64, Error> {
 
 impl Store {
     /// The format of the tables, or 0 if there are none. It only reads.
-    pub async fn format(&self) -> Result<i64, Error> {
+    pub(crate) async fn format(&self) -> Result<i64, Error> {
         if self.read(HAS_RECORD, args![]).await?.is_empty() { Ok(0) } else { known(self.read(FOUND, args![]).await?) }
     }
 
@@ -83,7 +83,7 @@ impl Store {
     }
 
     /// Fails unless the tables can be written. It takes no lock on SQLite for longer than a moment.
-    pub async fn check_writable(&self) -> Result<(), Error> {
+    pub(crate) async fn check_writable(&self) -> Result<(), Error> {
         Self::in_time(async { self.begin().await?.conn().script(WRITE_NOTHING).await }).await
     }
 }

@@ -1,4 +1,4 @@
-//! A pool of either database, on which no wait is unbounded.
+//! A pool of either database. Its own statements have a time limit, and whoever begins a transaction limits that.
 
 use std::time::Duration;
 

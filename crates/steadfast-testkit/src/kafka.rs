@@ -88,10 +88,10 @@ impl Kafka {
                 futures_util::future::join_all(sending.drain(..))
                     .await
                     .into_iter()
-                    .for_each(|sent| drop(sent.unwrap().unwrap()));
+                    .for_each(|sent| _ = sent.unwrap().unwrap());
             }
         }
-        futures_util::future::join_all(sending).await.into_iter().for_each(|sent| drop(sent.unwrap().unwrap()));
+        futures_util::future::join_all(sending).await.into_iter().for_each(|sent| _ = sent.unwrap().unwrap());
     }
 
     /// The first `count` records to arrive.

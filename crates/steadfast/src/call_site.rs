@@ -91,6 +91,8 @@ pub struct Repeatable<'p, F, K = ()> {
 
 impl<'p, F, K: Copy> Repeatable<'p, F, K> {
     /// Says which errors are transient, with a `bool` or a [`Verdict`]. A timeout always is.
+    ///
+    /// This gives a future of `Result<T, Error<E>>`. Dropping it cancels the attempt and frees all that the call holds.
     #[inline]
     pub fn when<Fut, T, E, V, W>(self, judge: W) -> Calling<'p, Attempts<F, K, W, Fut>>
     where
@@ -138,7 +140,7 @@ where
 }
 
 pin_project! {
-    /// A call under way. Dropping it cancels the attempt and frees all that the call holds.
+    /// A call under way.
     #[must_use = "a call does nothing until it is awaited"]
     pub struct Calling<'p, O, F = <O as Operation>::Future, T = <O as Operation>::Output>
     where

@@ -46,7 +46,13 @@ impl Context {
     }
 
     /// Runs `work` in this context.
-    pub fn scope<F: Future>(self, work: F) -> TaskLocalFuture<Context, F> {
+    pub fn scope<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
+        self.scoped(work)
+    }
+
+    /// As [`scope`](Self::scope), with a type that a layer can name.
+    #[doc(hidden)]
+    pub fn scoped<F: Future>(self, work: F) -> TaskLocalFuture<Context, F> {
         CURRENT.scope(self, work)
     }
 

@@ -155,7 +155,7 @@ impl<P: Borrow<Policy>, O: Operation> Future for Driver<P, O> {
             let verdict = this.run.operation.judge(output.as_ref());
             this.attempt.set(None);
             this.timer.set(None);
-            if verdict.kind == Kind::Success && this.run.leave_by_lane() {
+            if verdict.kind == Kind::Success && this.run.leave_by_fast_path() {
                 let ending = Ending { output, timed_out: false, attempts: 1, stop: None, gave_up: false };
                 return Poll::Ready(this.run.operation.finish(ending));
             }
@@ -199,7 +199,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
     fn admit(&mut self) -> Result<Turn, Stop> {
         let policy: &Policy = self.policy.borrow();
         let now = policy.now();
-        let (call, lane) = match &mut self.call {
+        let (call, fast_path) = match &mut self.call {
             Some(_) if self.operation.safety() == Safety::Unrepeatable => return Err(Stop::UnsafeToRepeat),
             Some(call) => (call, None),
             None => {
@@ -208,11 +208,11 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
                 if !policy.in_flight().enter() {
                     return Err(Stop::Overloaded);
                 }
-                let lane = policy.lane(now).filter(|_| now < deadline);
-                (self.call.insert(Call::new(policy.settings(), now, deadline)), lane)
+                let fast_path = policy.fast_path(now).filter(|_| now < deadline);
+                (self.call.insert(Call::new(policy.settings(), now, deadline)), fast_path)
             }
         };
-        let ticket = match lane {
+        let ticket = match fast_path {
             Some(endpoint) => call.start(endpoint, now, false),
             None => policy.locked(now, |state| state.rules.admit(call, now))?,
         };
@@ -244,14 +244,15 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
     }
 
     #[inline(always)]
-    fn leave_by_lane(&mut self) -> bool {
+    fn leave_by_fast_path(&mut self) -> bool {
         let policy: &Policy = self.policy.borrow();
-        let by_lane = self.ticket.as_ref().is_some_and(|ticket| !ticket.counted) && policy.lane_takes_successes();
-        if by_lane {
+        let by_fast_path =
+            self.ticket.as_ref().is_some_and(|ticket| !ticket.counted) && policy.fast_path_takes_successes();
+        if by_fast_path {
             (self.call, self.ticket) = (None, None);
             policy.in_flight().leave_and_tally();
         }
-        by_lane
+        by_fast_path
     }
 
     #[inline(never)]

@@ -19,9 +19,9 @@ use tower::util::Oneshot;
 use tower::{Layer, Service};
 
 use crate::call::Safety;
-use crate::call_site::{Attempts, Judge, Start};
+use crate::call_site::{Attempts, Start};
 use crate::driver::Driver;
-use crate::{Attempt, Error, Policy};
+use crate::{Attempt, Error, Policy, Verdict};
 
 /// Wraps a service in a [`Retry`]. `judge` says which errors are transient, as [`when`](crate::Repeatable::when) does.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl<W> RetryLayer<W> {
         Self::idempotent(policy, judge)
     }
 
-    /// For a service whose requests are repeated only after [`Verdict::REFUSED`](crate::Verdict::REFUSED).
+    /// For a service whose requests are repeated only after [`Verdict::REFUSED`].
     pub fn at_most_once(policy: Policy, judge: W) -> Self {
         Self { policy, judge, safety: Safety::AtMostOnce }
     }
@@ -72,7 +72,7 @@ impl<S: Service<R> + Clone, R: Clone> Start<(), Oneshot<S, R>> for Resend<S, R> 
     }
 }
 
-impl<S: Service<R> + Clone, R: Clone, W: Judge<S::Error> + Clone> Service<R> for Retry<S, W> {
+impl<S: Service<R> + Clone, R: Clone, W: FnMut(&S::Error) -> V + Clone, V: Into<Verdict>> Service<R> for Retry<S, W> {
     type Response = S::Response;
     type Error = Error<S::Error>;
     type Future = Driver<Policy, Attempts<Resend<S, R>, (), W, Oneshot<S, R>>>;

@@ -77,7 +77,7 @@ mod window;
 pub use backoff::{Backoff, Jitter};
 pub use breaker::{BreakerSettings, BreakerState, Trip};
 pub use budget::BudgetSettings;
-pub use call_site::{AtMostOnce, Attempt, Calling, Repeatable};
+pub use call_site::{AtMostOnce, Attempt, Repeatable};
 pub use context::Context;
 pub use error::Error;
 pub use key::{InvalidKey, Key};
@@ -90,6 +90,8 @@ pub use verdict::Verdict;
 /// The rules and the driver, for the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use fastrand::Rng;
+
     pub use crate::breaker::{Breaker, Surroundings};
     pub use crate::budget::Budget;
     pub use crate::call::{Call, Safety, Ticket, keep_a_tenth};
@@ -100,5 +102,4 @@ pub mod internal {
     pub use crate::overload::RetryCounts;
     pub use crate::time::{Time, fresh_rng};
     pub use crate::verdict::{Health, Kind};
-    pub use fastrand::Rng;
 }

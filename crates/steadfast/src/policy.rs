@@ -1,7 +1,7 @@
 //! The rules of one dependency, shared between tasks and threads.
 //!
 //! They sit behind one lock, which a healthy call never takes. While the only endpoint is calm, a success changes
-//! nothing but counters, so it goes by the *lane*: it is tallied in one atomic step, and the next holder of the lock
+//! nothing but counters, so it goes by the *fast path*: it is tallied in one atomic step, and the next holder of the lock
 //! hands the tally to the rules before anything is decided.
 
 use std::fmt;
@@ -26,11 +26,11 @@ pub struct Policy(Arc<Shared>);
 struct Shared {
     settings: Settings,
     origin: Instant,
-    /// How long the lane stays open before a call takes the lock to renew it.
-    lane_span: Duration,
-    /// Until when calls may start by the lane. Zero while it is shut.
-    lane_until: AtomicU64,
-    lane_endpoint: AtomicU64,
+    /// How long the fast path stays open before a call takes the lock to renew it.
+    fast_path_span: Duration,
+    /// Until when calls may start by the fast path. Zero while it is shut.
+    fast_path_until: AtomicU64,
+    fast_path_endpoint: AtomicU64,
     in_flight: OwnCacheLine<InFlight>,
     state: Mutex<State>,
 }
@@ -105,9 +105,9 @@ impl Policy {
         let rules = Dependency::new(settings.clone(), fresh_rng());
         Self(Arc::new(Shared {
             origin: Instant::now(),
-            lane_span: windows.into_iter().flatten().fold(Duration::from_secs(1), Duration::min) / SLICES,
-            lane_until: AtomicU64::new(0),
-            lane_endpoint: AtomicU64::new(0),
+            fast_path_span: windows.into_iter().flatten().fold(Duration::from_secs(1), Duration::min) / SLICES,
+            fast_path_until: AtomicU64::new(0),
+            fast_path_endpoint: AtomicU64::new(0),
             in_flight: OwnCacheLine(InFlight::new(settings.max_in_flight)),
             state: Mutex::new(State { rules, counters: Snapshot::default(), tally_from: Time::ZERO }),
             settings,
@@ -136,13 +136,14 @@ impl Policy {
 
     /// The endpoint to which a call may start without the lock.
     #[inline]
-    pub(crate) fn lane(&self, now: Time) -> Option<EndpointId> {
-        (now.0 < self.0.lane_until.load(Ordering::Acquire)).then(|| self.0.lane_endpoint.load(Ordering::Relaxed))
+    pub(crate) fn fast_path(&self, now: Time) -> Option<EndpointId> {
+        (now.0 < self.0.fast_path_until.load(Ordering::Acquire))
+            .then(|| self.0.fast_path_endpoint.load(Ordering::Relaxed))
     }
 
     #[inline]
-    pub(crate) fn lane_takes_successes(&self) -> bool {
-        self.0.lane_until.load(Ordering::Relaxed) != 0
+    pub(crate) fn fast_path_takes_successes(&self) -> bool {
+        self.0.fast_path_until.load(Ordering::Relaxed) != 0
     }
 
     pub(crate) fn locked<T>(&self, now: Time, work: impl FnOnce(&mut State) -> T) -> T {
@@ -150,15 +151,15 @@ impl Policy {
         let from = std::mem::replace(&mut state.tally_from, now);
         let successes = self.in_flight().take_tally();
         if successes > 0 {
-            state.rules.record_successes(self.0.lane_endpoint.load(Ordering::Relaxed), successes, from, now);
+            state.rules.record_successes(self.0.fast_path_endpoint.load(Ordering::Relaxed), successes, from, now);
             state.counters.count_successes(successes, 1);
         }
         let result = work(&mut state);
         let until = state.rules.calm_endpoint().map_or(Time::ZERO, |endpoint| {
-            self.0.lane_endpoint.store(endpoint, Ordering::Relaxed);
-            now + self.0.lane_span
+            self.0.fast_path_endpoint.store(endpoint, Ordering::Relaxed);
+            now + self.0.fast_path_span
         });
-        self.0.lane_until.store(until.0, Ordering::Release);
+        self.0.fast_path_until.store(until.0, Ordering::Release);
         result
     }
 }

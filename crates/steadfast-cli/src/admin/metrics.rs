@@ -18,7 +18,7 @@ use crate::run::Running;
 type Labels = Vec<(&'static str, String)>;
 
 pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
-    let status = Status::of(&running).await;
+    let status = Status::shared(&running).await;
     let mut page =
         Page { registry: Registry::with_prefix("steadfast"), counters: HashMap::new(), gauges: HashMap::new() };
     status.outbound.iter().for_each(|route| page.outbound(route));

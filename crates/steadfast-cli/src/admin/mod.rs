@@ -19,6 +19,7 @@ use axum::{Json, Router, middleware};
 use tokio::net::TcpListener;
 
 use self::access::Access;
+pub(crate) use self::status::Latest;
 use self::status::Status;
 use crate::config::Admin;
 use crate::run::Running;
@@ -31,7 +32,10 @@ pub(crate) fn serve(
     let app = Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics::scrape))
-        .route("/v1/status", get(async |State(running): State<Arc<Running>>| Json(Status::of(&running).await)))
+        .route(
+            "/v1/status",
+            get(async |State(running): State<Arc<Running>>| Json(&*Status::shared(&running).await).into_response()),
+        )
         .merge(queues::routes())
         .merge(sinks::routes())
         .merge(keys::routes())

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
 
 use serde::Serialize;
 use steadfast_idempotency::internal::{Held, held};
@@ -34,7 +36,7 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    async fn of(sink: &std::sync::Arc<steadfast_kafka::internal::Sink>) -> Self {
+    async fn of(sink: &Arc<steadfast_kafka::internal::Sink>) -> Self {
         Self { name: sink.settings.consumer.name.clone(), counts: sink.counts().await.ok(), live: sink.live() }
     }
 }
@@ -93,7 +95,20 @@ pub(super) struct Endpoint {
     pub(super) openings: u64,
 }
 
+/// The latest status, and when it was begun. Counting is dear, so callers that come together share one count.
+#[derive(Default)]
+pub(crate) struct Latest(tokio::sync::Mutex<Option<(Instant, Arc<Status>)>>);
+
 impl Status {
+    /// One that was begun after this call, with no other under way.
+    pub(super) async fn shared(running: &Running) -> Arc<Self> {
+        let (asked, mut latest) = (Instant::now(), running.status.0.lock().await);
+        match &*latest {
+            Some((begun, status)) if *begun > asked => status.clone(),
+            _ => latest.insert((Instant::now(), Arc::new(Self::of(running).await))).1.clone(),
+        }
+    }
+
     pub(super) async fn of(running: &Running) -> Self {
         let mut status = Self {
             version: env!("CARGO_PKG_VERSION"),

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 use steadfast_proxy::InboundSettings;
-
 use steadfast_store::internal::Dialect;
 
 use super::Finding;

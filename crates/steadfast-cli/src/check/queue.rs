@@ -45,7 +45,7 @@ pub(super) fn finding(queue: &Queue) -> Finding {
     let in_the_clear = queue
         .url
         .as_deref()
-        .is_some_and(|url| url.starts_with("http:") && (url.contains('@') || !queue.headers.is_empty()));
+        .is_some_and(|url| url.to_lowercase().starts_with("http:") && (url.contains('@') || !queue.headers.is_empty()));
     Finding {
         table: format!("queue.{}", queue.name),
         lines: vec![

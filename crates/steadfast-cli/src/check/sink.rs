@@ -20,8 +20,9 @@ pub(crate) fn what_is_done(sink: &SinkSettings) -> String {
 }
 
 pub(super) fn finding(sink: &SinkSettings) -> Finding {
-    let keyed_on_arrival =
-        sink.columns.iter().any(|it| it.from == Source::Timestamp && sink.key_columns.contains(&it.column));
+    let keyed_on_arrival = sink.columns.iter().any(|it| {
+        it.from == Source::Timestamp && sink.key_columns.iter().any(|key| key.eq_ignore_ascii_case(&it.column))
+    });
     let property =
         |name: &str| sink.consumer.kafka.iter().find(|(given, _)| given == name).map(|(_, value)| value.to_lowercase());
     Finding {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::Args;
 use steadfast_sim::{Fault, Scenario, Strategy};
 
-use super::table::{Source, Table};
+use super::source::Source;
+use super::table::Table;
 use super::value::{FromText, Rate, flag};
 use crate::exit::Exit;
 

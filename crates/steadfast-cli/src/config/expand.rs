@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::table::read_text;
+use super::source::read_text;
 
 /// Replaces each reference once: what a variable or a file holds is not expanded again. `$${` stands for `${`.
 pub(super) fn expand(mut text: &str, folder: &Path) -> Result<String, String> {

@@ -1,13 +1,13 @@
 //! `[inbound.NAME]`.
 
+use steadfast_idempotency::{Scope, Settings};
 use steadfast_proxy::InboundSettings;
 
-use super::outbound::read_statuses;
-use super::outbound::{read_tls, read_upstream};
+use super::parts::read_statuses;
+use super::parts::{read_tls, read_upstream};
 use super::table::Table;
 use super::{Placed, Size};
 use crate::exit::Exit;
-use steadfast_idempotency::{Scope, Settings};
 
 pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<InboundSettings>, Exit> {
     let listen = table.get("listen")?;

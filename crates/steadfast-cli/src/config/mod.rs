@@ -4,8 +4,10 @@ mod case;
 mod expand;
 mod inbound;
 mod outbound;
+mod parts;
 mod queue;
 mod sink;
+mod source;
 mod store;
 mod table;
 mod value;
@@ -19,9 +21,10 @@ use steadfast_proxy::{InboundSettings, OutboundSettings};
 
 pub(crate) use self::case::Case;
 pub(crate) use self::sink::SinkConfig;
+pub(crate) use self::source::Place;
+use self::source::Source;
 pub(crate) use self::store::StoreSettings;
-pub(crate) use self::table::Place;
-use self::table::{Source, Table};
+use self::table::Table;
 pub(crate) use self::value::{Size, Statuses, flag};
 use crate::exit::Exit;
 

@@ -1,11 +1,12 @@
 //! `[outbound.NAME]`.
 
-use steadfast::{Backoff, BreakerSettings, BudgetSettings, Policy, Settings};
+use steadfast::{BreakerSettings, BudgetSettings, Policy, Settings};
 use steadfast_http::Rules;
-use steadfast_proxy::{OutboundSettings, TlsFiles, UpstreamSettings};
+use steadfast_proxy::OutboundSettings;
 
+use super::parts::{read_backoff, read_statuses, read_tls, read_upstream};
 use super::table::Table;
-use super::{DEFAULT_LISTEN, Placed, Size, Statuses};
+use super::{DEFAULT_LISTEN, Placed, Size};
 use crate::exit::Exit;
 
 pub(super) fn read(
@@ -25,42 +26,6 @@ pub(super) fn read(
     let checked = upstream.validate().and_then(|()| rules.validate()).and_then(|()| Policy::new(settings));
     let policy = checked.map_err(|error| table.invalid(error))?;
     Ok(Placed { value: OutboundSettings { listen, upstream, policy, rules, defer_to }, place: table.place("listen") })
-}
-
-pub(super) fn read_upstream(table: &mut Table<'_>) -> Result<UpstreamSettings, Exit> {
-    let mut upstream = UpstreamSettings::new(table.list("upstream")?.unwrap_or_default());
-    table.set("protocol", &mut upstream.protocol)?;
-    table.set("resolve", &mut upstream.resolve)?;
-    table.set("idle_timeout", &mut upstream.idle_timeout)?;
-    Ok(upstream)
-}
-
-pub(super) fn read_tls(table: &mut Table<'_>) -> Result<Option<TlsFiles>, Exit> {
-    table.nested("tls", |tls| {
-        let (ca, cert, key) = (tls.path("ca")?, tls.path("cert")?, tls.path("key")?);
-        tls.finish()?;
-        let identity = match (cert, key) {
-            (None, None) => None,
-            (cert, key) => Some((tls.required("cert", cert, "\"me.pem\"")?, tls.required("key", key, "\"me.key\"")?)),
-        };
-        Ok(TlsFiles { ca, identity })
-    })
-}
-
-pub(super) fn read_backoff(table: &mut Table<'_>, backoff: &mut Backoff) -> Result<(), Exit> {
-    let read = table.nested("backoff", |table| {
-        table.set("base", &mut backoff.base)?;
-        table.set("cap", &mut backoff.cap)?;
-        table.set("jitter", &mut backoff.jitter)
-    });
-    read.map(drop)
-}
-
-pub(super) fn read_statuses(table: &mut Table<'_>, key: &'static str, statuses: &mut Vec<u16>) -> Result<(), Exit> {
-    if let Some(groups) = table.list::<Statuses>(key)? {
-        *statuses = groups.into_iter().flat_map(|group| group.0).collect();
-    }
-    Ok(())
 }
 
 fn read_policy(name: String, table: &mut Table<'_>) -> Result<Settings, Exit> {

@@ -2,7 +2,7 @@
 
 use steadfast_queue::Queue;
 
-use super::outbound::{read_backoff, read_statuses, read_tls};
+use super::parts::{read_backoff, read_statuses, read_tls};
 use super::table::Table;
 use super::value::Rate;
 use crate::exit::Exit;

@@ -2,8 +2,7 @@
 //!
 //! No error quotes the file or a value, since either may hold a secret.
 
-use std::fmt::{self, Display};
-use std::io::{ErrorKind, Read};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use steadfast::InvalidSetting;
@@ -11,71 +10,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::expand::expand;
+use super::source::{Place, Source};
 use super::value::FromText;
 use crate::exit::Exit;
-
-const MAX_FILE: u64 = 4 << 20;
-
-/// Where a setting was given: a line of the file, or a flag.
-#[derive(Clone)]
-pub(crate) struct Place(String);
-
-impl Place {
-    pub(crate) fn flag(name: &str) -> Self {
-        Self(name.into())
-    }
-}
-
-impl Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// A file's text, if it is UTF-8 and of a size that a person could have meant.
-pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
-    let mut text = String::new();
-    if std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_string(&mut text)? as u64 > MAX_FILE {
-        return Err(std::io::Error::other("it is larger than 4 MiB"));
-    }
-    Ok(text.trim_start_matches('\u{feff}').into())
-}
-
-pub(crate) struct Source {
-    path: PathBuf,
-    text: String,
-    line_ends: Vec<usize>,
-}
-
-impl Source {
-    pub(crate) fn read(path: &Path) -> Result<Self, Exit> {
-        let text = read_text(path).map_err(|error| {
-            Exit::usage(match error.kind() {
-                ErrorKind::NotFound => {
-                    format!("{} does not exist; `steadfast init` writes a file to start from", path.display())
-                }
-                ErrorKind::InvalidData => format!("{} is not UTF-8; save it with that encoding", path.display()),
-                _ => format!("cannot read {}: {error}", path.display()),
-            })
-        })?;
-        Ok(Self { path: path.into(), line_ends: text.match_indices('\n').map(|(at, _)| at).collect(), text })
-    }
-
-    pub(crate) fn parse(&self) -> Result<DeTable<'_>, Exit> {
-        DeTable::parse(&self.text).map(Spanned::into_inner).map_err(|error| {
-            let line = self.line(error.span().map_or(0, |span| span.start));
-            Exit::usage(format!("{line}: this is not valid TOML: {}", error.message()))
-        })
-    }
-
-    fn line(&self, offset: usize) -> String {
-        format!("{}:{}", self.path.display(), self.line_ends.partition_point(|&end| end < offset) + 1)
-    }
-
-    fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(Path::new(""))
-    }
-}
 
 pub(crate) struct Table<'a> {
     source: &'a Source,
@@ -215,7 +152,7 @@ impl<'a> Table<'a> {
                 return Err(group.error(name, format!("is not in a named table; put it under [{key}.NAME]")));
             }
             if !steadfast_queue::internal::is_name(name) {
-                return Err(group.error(name, "is not a name; use 1 to 64 letters, digits, _, - and ."));
+                return Err(group.error(name, format!("is not a name; it {}", steadfast_queue::internal::NAME_RULE)));
             }
             Ok((name.into(), group.child(name, value.get_ref(), String::new())?))
         });

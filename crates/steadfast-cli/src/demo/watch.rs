@@ -17,7 +17,8 @@ use super::stage::{Stage, status_of};
 use crate::config::{Admin, Config, Place, Placed};
 use crate::exit::Exit;
 use crate::output::say;
-use crate::run::{Running, StopSignals};
+use crate::run::Running;
+use crate::runtime::StopSignals;
 
 const TICK: Duration = Duration::from_millis(20);
 const MAX_CALLS: usize = 1000;

@@ -49,6 +49,8 @@ async fn a_wrong_setting_gets_one_error_with_its_line_and_a_remedy() {
     ] {
         assert_refused(&format!("[queue.hooks]\n{line}"), &format!(":2: {message}")).await;
     }
+    assert_refused("[queue.mail]\nurl = 'smtp://localhost'\nheaders.A = 's3cret'", "headers is not used for email")
+        .await;
     assert_refused(&format!("{ROUTE}defer_to = 'none'"), ":3: defer_to names no queue").await;
     assert_refused("", "has nothing to run").await;
 }
@@ -104,6 +106,16 @@ async fn init_writes_a_valid_file_whose_comments_are_the_defaults_and_never_over
     assert_eq!((plain.code, folder.run(&["check"]).await.out), (0, plain.out));
     assert_eq!(folder.run(&["init"]).await.code, 1);
     assert_eq!(std::fs::read_to_string(folder.path("steadfast.toml")).unwrap(), uncommented);
+}
+
+#[tokio::test]
+async fn it_tells_its_version_and_bash_completes_its_commands() {
+    let folder = Folder::new();
+    assert_eq!(folder.run(&["--version"]).await.out, concat!("steadfast ", env!("CARGO_PKG_VERSION"), "\n"));
+    let script = folder.run(&["completions", "bash"]).await.out;
+    let tab = "COMP_WORDS=(steadfast sim) COMP_CWORD=1; _steadfast steadfast sim steadfast; echo $COMPREPLY";
+    folder.write("tab", format!("{script}\n{tab}"));
+    assert_eq!(std::process::Command::new("bash").arg(folder.path("tab")).output().unwrap().stdout, b"simulate\n");
 }
 
 #[tokio::test]

@@ -109,7 +109,7 @@ async fn the_watched_demo_has_every_part_and_promtool_takes_its_metrics_and_the_
     })
     .await;
 
-    let rules = crate::docs::blocks("yaml").into_iter().find(|block| block.starts_with("groups:")).unwrap();
+    let rules = crate::docs::block("operations.md", "yaml", "groups:");
     let metrics = std::fs::read_to_string(folder.path("metrics")).unwrap();
     for name in rules.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| word.starts_with("steadfast_"))
     {

@@ -145,7 +145,7 @@ async fn a_destination_has_its_own_url_secret_and_pause(db: Db) {
     };
     assert_eq!(server.seen().iter().map(sent).collect::<Vec<_>>(), ["/b  0", "/new a 2"]);
     let listed = folder.run(&["destinations", "list"]).await.out;
-    assert!(listed.contains("/new") && !listed.contains("BBBB") && !listed.contains("s3cret"));
+    assert!(listed.contains("/…") && !listed.contains("BBBB") && !listed.contains("s3cret"));
 }
 
 async fn bad_input_is_refused_by_name_or_becomes_a_dead_job(db: Db) {

@@ -72,7 +72,7 @@ async fn fill(db: &Db) {
         let url = steadfast.admin(&format!("/v1/queues/hooks/jobs?{query}"));
         assert_eq!(post(&url, &[("idempotency-key", &key)], payload).await.status, 202);
     };
-    folder.run(&["destinations", "set", "acme", "--url", "http://127.0.0.1:1/", "--secret", "whsec_AAAA"]).await;
+    folder.run(&["destinations", "set", "acme", "--url", "https://acme.example/", "--secret", "whsec_AAAA"]).await;
     folder.run(&["destinations", "pause", "acme"]).await;
     add("", b"done").await;
     add("", b"running").await;

@@ -20,7 +20,7 @@ on_both!(
 
 /// The manual's table.
 pub(crate) async fn create_vitals(db: &Db) {
-    db.execute(crate::docs::blocks("sql").iter().find(|block| block.contains("TABLE vitals")).unwrap()).await;
+    db.execute(&crate::docs::block("recipes.md", "sql", "TABLE vitals")).await;
 }
 
 pub(crate) const VITALS: &str = "table = 'vitals'\nkey_columns = ['patient_id', 'event_time']\n";
@@ -92,7 +92,7 @@ async fn two_results_under_one_key_are_both_kept_and_counted(db: Db) {
         .replace("consumer_group = '", "consumer_group = 'new-");
     let status = caught_up(&folder, &folder.serve(&again).await).await;
     assert_eq!(
-        (rates(&db).await.remove(0), tally(&status), &status["displaced_versions"]),
+        (rates(&db).await.remove(0), tally(&status), &status["stored_collisions"]),
         ("secret-a 90".into(), [0, 2, 0, 0], &json!(1))
     );
 }
@@ -139,12 +139,12 @@ async fn columns_come_from_every_part_of_a_record_and_keep_every_digit(db: Db) {
     };
     db.execute(&format!(
         r#"CREATE TABLE "Odd ""name"".x" ("select" TEXT, "it's ?" BIGINT NOT NULL, dose {decimal}, raw {bytes}, whole JSON, ok BOOLEAN,
-           sent TIMESTAMPTZ, trace TEXT, unit TEXT DEFAULT 'bpm', camelCase INT, {own}, UNIQUE (time, "select"))"#
+           sent TIMESTAMPTZ, secs BIGINT, trace TEXT, unit TEXT DEFAULT 'bpm', camelCase INT, {own}, UNIQUE (time, "select"))"#
     ))
     .await;
     let settings = r#"table = 'Odd "name".x'
         key_columns = ["SELECT", "time"]
-        columns = { select = "key:/id", "it's ?" = "/a~1b/1", raw = "key", whole = "/a~1b", sent = "timestamp", trace = "header:trace" }"#;
+        columns = { select = "key:/id", "it's ?" = "/a~1b/1", raw = "key", whole = "/a~1b", sent = "timestamp", secs = { from = "timestamp", as = "epoch_s" }, trace = "header:trace" }"#;
     let full = r#"{"time": "2026-03-01T10:00:00+01:00", "a/b": [0, 9007199254740993], "dose": 0.1234567890123456789012, "ok": true,
                    "camelCase": 7, "tags": ["a\"", null], "weight": 70.04, "unit": "mg", "spare": 1}"#;
     let at_nine = |rest: &str| format!(r#"{{"time": "{NINE}", {rest}}}"#);
@@ -157,6 +157,7 @@ async fn columns_come_from_every_part_of_a_record_and_keep_every_digit(db: Db) {
     ];
     let (.., status) = sunk(&db, settings, &records).await;
     assert_eq!((tally(&status), &status["unknown_fields"]), ([3, 1, 1, 1], &json!(2)));
+    assert!((1 << 30..1 << 33).contains(&db.number(r#"SELECT max(secs) FROM "Odd ""name"".x""#).await));
     let rows = db.texts(
         r#"SELECT "select" || ' ' || "it's ?" || ' ' || coalesce(dose || ' ' || camelCase, '-') || ' ' || coalesce(unit, '-') || ' ' || length(raw)
            FROM "Odd ""name"".x" WHERE sent IS NOT NULL AND coalesce(ok, true) ORDER BY 1"#,
@@ -181,7 +182,7 @@ async fn an_older_version_never_overwrites_a_newer_and_a_tombstone_deletes(db: D
         put("c", 1, 5),
     ];
     let (.., status) = sunk(&db, settings, &records).await;
-    assert_eq!((rates(&db).await, &status["displaced_versions"]), (vec!["a 2".into(), "c 5".into()], &json!(2)));
+    assert_eq!((rates(&db).await, &status["stored_collisions"]), (vec!["a 2".into(), "c 5".into()], &json!(2)));
 }
 
 async fn what_the_table_lacks_is_named_with_the_statement_that_adds_it(db: Db) {

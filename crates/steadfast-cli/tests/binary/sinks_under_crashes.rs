@@ -36,7 +36,7 @@ async fn crashes_and_rebalances_leave_the_table_of_one_clean_pass(db: Db) {
         }
     }
     let status = caught_up(&folder, &sink).await;
-    assert_eq!([&status["displaced_versions"], &status["dead_messages"]], [0, 0]);
+    assert_eq!([&status["stored_collisions"], &status["dead_messages"]], [0, 0]);
     let table = db.texts("SELECT patient_id || ' ' || heart_rate FROM vitals ORDER BY event_time, patient_id").await;
     assert!(table.into_iter().eq((0..readings).map(|n| format!("{} {}", reading(n).0, 50 + n % 70))));
 }

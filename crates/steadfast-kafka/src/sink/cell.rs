@@ -64,7 +64,8 @@ impl<'a> Cell<'a> {
                 _ => Err("is not true or false"),
             },
             (Kind::Integer, Some(Reading::Epoch(unit))) => {
-                Ok(Self::Number(instant(&text, Some(unit))?.as_nanosecond().div_euclid(unit).to_string().into()))
+                let stored_in = if let Some(Reading::Epoch(own)) = column.reading { own } else { unit };
+                Ok(Self::Number(instant(&text, Some(unit))?.as_nanosecond().div_euclid(stored_in).to_string().into()))
             }
             (Kind::Integer, _) => integer(text),
             (Kind::Float | Kind::Decimal, _) => number(text).map(Self::Number),

@@ -21,7 +21,8 @@ pub use self::operator::Counts;
 pub use self::settings::{Mapping, OnCollision, OnTombstone, Reading, SinkSettings, Source};
 use self::table::Table;
 use crate::assignment::Assignment;
-use crate::consumer::{BoxError, Live, without_limit};
+use crate::consumer::{BoxError, without_limit};
+use crate::live::Live;
 use crate::{Consumer, Error, lag};
 
 /// One sink, on a database that has steadfast's tables.
@@ -70,6 +71,8 @@ impl Sink {
                 Store::Sqlite(ref pool, _) => self.consume(pool, &stop).await,
                 #[cfg(feature = "postgres")]
                 Store::Postgres(ref pool) => self.consume(pool, &stop).await,
+                #[allow(unreachable_patterns)]
+                _ => Err(Error::Store(no_such_database().into())),
             }
         };
         let _stopped: Result<(), _> = without_limit(dependency).idempotent(|_| consume()).when(report).await;
@@ -84,4 +87,9 @@ impl Sink {
             .run(stop.cancelled())
             .await
     }
+}
+
+/// Another crate of the same build can give the store a database that this one lacks.
+fn no_such_database() -> sqlx::Error {
+    sqlx::Error::Configuration("turn on steadfast-kafka's feature for this database".into())
 }

@@ -8,8 +8,8 @@ use steadfast_store::internal::{Row, Sql};
 use steadfast_store::{Error, args, sql};
 
 use super::{Sink, write};
-use crate::batch::Tally;
 use crate::consumer::{BoxError, WRITE_TIMEOUT};
+use crate::live::Tally;
 use crate::{Batch, dead};
 
 const REDRIVE_PAGE: u32 = 200;
@@ -38,7 +38,7 @@ pub struct Counts {
     /// Its rows in `steadfast_dead_messages`.
     pub dead_messages: i64,
     /// Its rows in `steadfast_collisions`.
-    pub displaced_versions: i64,
+    pub stored_collisions: i64,
 }
 
 /// What a redrive did, or would do.
@@ -59,7 +59,7 @@ impl Sink {
     pub async fn counts(&self) -> Result<Counts, Error> {
         let rows = self.store.read(COUNTS, args![&self.settings.consumer.name]).await?;
         let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
-        Ok(Counts { dead_messages: row.get("dead")?, displaced_versions: row.get("collisions")? })
+        Ok(Counts { dead_messages: row.get("dead")?, stored_collisions: row.get("collisions")? })
     }
 
     /// `{"dead": […], "next": …}`, with the start of each key and value.

@@ -273,8 +273,8 @@ impl<'a> Statements<'a> {
                     false => Ok((0, it.fetch_all(query).await?.into_iter().map(Row::Postgres).collect())),
                 }
             }
-            #[cfg(not(any(feature = "sqlite", feature = "postgres")))]
-            Conn::None(&mut never) => match never {},
+            #[allow(unreachable_patterns)]
+            _ => Err(super::no_such_database().into()),
         }
     }
 }

@@ -10,9 +10,9 @@ use super::entry::Entry;
 use super::settings::{OnCollision, OnTombstone, SinkSettings};
 use super::statements::Statements;
 use super::table::Table;
-use crate::batch::Tally;
 use crate::consumer::BoxError;
 use crate::dead::digest;
+use crate::live::Tally;
 use crate::{Batch, Message};
 
 /// A constraint must fail at the statement of the message that breaks it. And a plan that was made while the table was

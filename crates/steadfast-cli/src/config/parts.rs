@@ -1,0 +1,44 @@
+//! The settings that several kinds of table have.
+
+use steadfast::Backoff;
+use steadfast_proxy::{TlsFiles, UpstreamSettings};
+
+use super::Statuses;
+use super::table::Table;
+use crate::exit::Exit;
+
+pub(super) fn read_upstream(table: &mut Table<'_>) -> Result<UpstreamSettings, Exit> {
+    let mut upstream = UpstreamSettings::new(table.list("upstream")?.unwrap_or_default());
+    table.set("protocol", &mut upstream.protocol)?;
+    table.set("resolve", &mut upstream.resolve)?;
+    table.set("idle_timeout", &mut upstream.idle_timeout)?;
+    Ok(upstream)
+}
+
+pub(super) fn read_tls(table: &mut Table<'_>) -> Result<Option<TlsFiles>, Exit> {
+    table.nested("tls", |tls| {
+        let (ca, cert, key) = (tls.path("ca")?, tls.path("cert")?, tls.path("key")?);
+        tls.finish()?;
+        let identity = match (cert, key) {
+            (None, None) => None,
+            (cert, key) => Some((tls.required("cert", cert, "\"me.pem\"")?, tls.required("key", key, "\"me.key\"")?)),
+        };
+        Ok(TlsFiles { ca, identity })
+    })
+}
+
+pub(super) fn read_backoff(table: &mut Table<'_>, backoff: &mut Backoff) -> Result<(), Exit> {
+    let read = table.nested("backoff", |table| {
+        table.set("base", &mut backoff.base)?;
+        table.set("cap", &mut backoff.cap)?;
+        table.set("jitter", &mut backoff.jitter)
+    });
+    read.map(drop)
+}
+
+pub(super) fn read_statuses(table: &mut Table<'_>, key: &'static str, statuses: &mut Vec<u16>) -> Result<(), Exit> {
+    if let Some(groups) = table.list::<Statuses>(key)? {
+        *statuses = groups.into_iter().flat_map(|group| group.0).collect();
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! The names of TLS files. They are settings even in a build that has no TLS of its own.
+
+use std::path::PathBuf;
+
+/// Where the certificates are.
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    /// The only authorities to trust. Without it, a client trusts the system's, and a server asks for no certificate.
+    pub ca: Option<PathBuf>,
+    /// This side's certificate chain, and its private key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}

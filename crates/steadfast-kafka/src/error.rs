@@ -1,0 +1,24 @@
+//! What can go wrong with a consumer.
+
+use steadfast::InvalidSetting;
+
+/// Why a consumer could not start, or go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting makes no sense.
+    #[error(transparent)]
+    InvalidSetting(#[from] InvalidSetting),
+    /// steadfast's tables cannot be used.
+    #[error(transparent)]
+    Store(#[from] steadfast_store::Error),
+    /// The Kafka client has failed for good.
+    #[error("Kafka: {0}")]
+    Kafka(String),
+}
+
+impl Error {
+    pub(crate) fn kafka(error: impl ToString) -> Self {
+        Self::Kafka(error.to_string())
+    }
+}

@@ -1,0 +1,56 @@
+//! What a consumer has done, for metrics and logs.
+
+use serde::Serialize;
+
+/// What a consumer has done.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Live {
+    /// What became of the messages of its transactions.
+    #[serde(flatten)]
+    pub tally: Tally,
+    /// Why its batch cannot be written, while that lasts.
+    pub problem: Option<String>,
+    /// The messages past the group's committed offsets, if the brokers answered.
+    pub lag: Option<i64>,
+}
+
+impl Live {
+    /// Counts a transaction that has committed, and logs what an operator should look at.
+    pub(crate) fn add(&mut self, dependency: &str, tally: Tally) {
+        self.tally += tally;
+        if tally.collisions > 0 {
+            tracing::warn!(target: "steadfast", dependency, count = tally.collisions, "messages collided with different rows");
+        }
+        if tally.dead > 0 {
+            tracing::warn!(target: "steadfast", dependency, count = tally.dead, "messages are dead");
+        }
+    }
+}
+
+/// What became of some messages.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Tally {
+    /// They inserted, changed or deleted a row.
+    pub written: u64,
+    /// They had been written already.
+    pub duplicates: u64,
+    /// They differed from the row that has their key.
+    pub collisions: u64,
+    /// They went to the dead-message table.
+    pub dead: u64,
+    /// They were tombstones, and those are ignored.
+    pub tombstones_ignored: u64,
+    /// Their fields that no column takes.
+    pub unknown_fields: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, more: Self) {
+        self.written += more.written;
+        self.duplicates += more.duplicates;
+        self.collisions += more.collisions;
+        self.dead += more.dead;
+        self.tombstones_ignored += more.tombstones_ignored;
+        self.unknown_fields += more.unknown_fields;
+    }
+}
