@@ -47,13 +47,17 @@ impl Scenario {
             check(fault.from < self.duration, "begins after the run has ended; move it, or raise the duration")?;
             check((0.0..=1.0).contains(&fault.errors), "has errors out of range; use 0 to 1, or 0% to 100%")?;
             check(fault.capacity.is_none_or(|it| it >= 0.0), "has a capacity below 0; use 0 or more")?;
+            let is_partial = fault.capacity.is_some() && fault.endpoints.is_some();
+            check(!is_partial, "has endpoints and a capacity, which they all share; use latency to make some hang")?;
             let endpoints = fault.endpoints.is_none_or(|hit| (1..=self.endpoints).contains(&hit));
             check(endpoints, "hits no endpoint, or more than there are; set endpoints")?;
         }
         let whole = self.is_contention() && self.strategies.contains(&Strategy::Steadfast);
         require(!self.strategies.is_empty(), "strategy is empty; name one or more")?;
         require(!whole, "contention compares backoff alone; in place of steadfast, use the strategy full")?;
-        self.check_size()
+        self.check_size()?;
+        // The clock counts whole nanoseconds.
+        require(self.rate <= 1e7, "rate is over 10000000/s; lower it")
     }
 
     fn check_size(&self) -> Result<(), String> {

@@ -14,7 +14,7 @@ const STEPS: u32 = 120;
 pub(crate) struct Measure {
     /// On every hop.
     pub(crate) attempts: u64,
-    calls: u64,
+    pub(crate) calls: u64,
     successes: u64,
     requests: u64,
     step: Duration,
@@ -23,6 +23,7 @@ pub(crate) struct Measure {
     micros: Option<Histogram<u64>>,
     /// The latest start, and the latest end, of a call that failed or was retried.
     trouble: (Time, Time),
+    last_success: Time,
 }
 
 /// One run's figures.
@@ -54,6 +55,7 @@ impl Measure {
             steps: vec![[0; 2]; STEPS as usize],
             micros: Histogram::new(3).ok(),
             trouble: (Time::ZERO, Time::ZERO),
+            last_success: Time::ZERO,
         }
     }
 
@@ -69,7 +71,7 @@ impl Measure {
             let _ = micros.record(now.since(began).as_micros() as u64);
         }
         if succeeded {
-            self.successes += 1;
+            (self.successes, self.last_success) = (self.successes + 1, now);
             self.count(now, 1);
         }
         if !succeeded || attempts > 1 {
@@ -87,7 +89,10 @@ impl Measure {
         let per_call = |count: u64| count as f64 / self.calls.max(1) as f64;
         let ms = |share| self.micros.as_ref().map_or(0.0, |micros| micros.value_at_quantile(share) as f64 / 1000.0);
         let mended = scenario.faults.iter().map(|fault| fault.to).max().unwrap_or_default();
-        let ended = mended < scenario.duration && self.trouble.0.since(Time::ZERO) < scenario.duration / 20 * 19;
+        let quiet_from = scenario.duration - scenario.duration.saturating_sub(mended) / 10;
+        let ended = mended < scenario.duration
+            && self.trouble.0.since(Time::ZERO) < quiet_from
+            && self.last_success > self.trouble.0.max(Time::ZERO + mended);
         Figures {
             strategy: strategy.name(),
             hops,

@@ -71,16 +71,17 @@ pub(crate) fn run(scenario: &Scenario, strategy: Strategy, hops: u32, progress: 
     };
     (0..scenario.first_calls() as usize).for_each(|client| network.begin(Time::ZERO, client, 1, None));
     plan_arrival(&mut network.agenda, Time::ZERO);
-    let mut arrived = 0;
+    let (mut arrived, mut events) = (0, 0_u64);
     while let Some((now, event)) = network.agenda.next() {
+        events += 1;
+        if events % 16_384 == 0 {
+            progress(network.measure.calls as f64 / scenario.calls());
+        }
         match event {
             Event::Arrival => {
                 network.begin(now, arrived % clients, 1, None);
                 plan_arrival(&mut network.agenda, now);
                 arrived += 1;
-                if arrived % 4096 == 0 {
-                    progress(now.since(Time::ZERO).div_duration_f64(scenario.duration));
-                }
             }
             Event::Retry(place) => network.attempt(now, place),
             Event::End(id, verdict) => network.judge(now, id, verdict),

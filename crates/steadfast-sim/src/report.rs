@@ -47,7 +47,10 @@ impl Report {
             true => report.add_contention(scenario, &mut progress),
             false => report.add_network(scenario, &mut progress),
         }
-        Ok(report)
+        match report.attempts {
+            0 if !scenario.is_contention() => Err("no call happened to arrive; raise the rate or the duration".into()),
+            _ => Ok(report),
+        }
     }
 
     fn add_network(&mut self, scenario: &Scenario, progress: &mut dyn FnMut(f64)) {
@@ -152,12 +155,18 @@ fn story(it: &Scenario) -> Vec<String> {
     let steady = (it.rate > 0.0).then(|| format!("{} calls a second for {:?}", it.rate, it.duration));
     let calls = Vec::from_iter(together.into_iter().chain(steady)).join(" and ");
     story.push(format!(
-        "{clients}, {calls}: up to {} attempts of {:?}, with {backoff}.",
-        settings.attempts, settings.timeout
+        "{clients}, {calls}: up to {} attempts of {:?} within {:?}, with {backoff}.",
+        settings.attempts, settings.timeout, settings.deadline
     ));
+    if it.strategies.contains(&crate::Strategy::Steadfast) {
+        story.push(format!("Under steadfast, each client has up to {} calls in flight.", settings.max_in_flight));
+    }
     let capacity =
         if it.capacity.is_finite() { format!(", and can do {} a second", it.capacity) } else { String::new() };
     story.push(format!("The service answers in {:?}{capacity}.", it.latency));
+    story.extend(
+        (it.backlog < crate::limits::MAX_BACKLOG).then(|| format!("It holds {} requests at most.", it.backlog)),
+    );
     story.extend(it.guard.map(|limit| format!("Under steadfast, a guard admits {limit} requests at once.")));
     story.extend(it.faults.iter().map(describe));
     story
@@ -169,11 +178,8 @@ fn describe(fault: &Fault) -> String {
     let capacity = fault.capacity.map(|capacity| format!("it can do {capacity} a second"));
     let latency = fault.latency.map(|latency| format!("it answers in {latency:?}"));
     let what = Vec::from_iter([errors, capacity, latency].into_iter().flatten()).join(", and ");
-    let until = if fault.to == Duration::MAX { "on".into() } else { format!("to {:?}", fault.to) };
+    let seconds = |time: Duration| time.as_millis() as f64 / 1000.0;
+    let until = if fault.to == Duration::MAX { "on".into() } else { format!("to {}s", seconds(fault.to)) };
     let place = fault.endpoints.map(|hit| format!(" at {hit} of its endpoints")).unwrap_or_default();
-    format!(
-        "From {}s {until}, {}{place}.",
-        fault.from.as_secs_f64(),
-        if what.is_empty() { "it is well" } else { &what }
-    )
+    format!("From {}s {until}, {}{place}.", seconds(fault.from), if what.is_empty() { "it is well" } else { &what })
 }

@@ -58,16 +58,16 @@ impl<'a> Service<'a> {
         self.scenario.faults.iter().rev().filter(move |it| Time::ZERO + it.from <= now && now < Time::ZERO + it.to)
     }
 
-    /// When one request's work ends. Work that a dip in capacity has not finished by its end begins again then.
+    /// When one request's work ends, at whatever capacity holds from moment to moment.
     fn work_from(&self, mut start: Time) -> Time {
-        let end =
-            |start: Time, capacity: f64| start + Duration::try_from_secs_f64(1.0 / capacity).unwrap_or(Duration::MAX);
-        while let Some((capacity, until)) = self.faults(start).find_map(|it| Some((it.capacity?, Time::ZERO + it.to))) {
-            if end(start, capacity) < until {
-                return end(start, capacity);
-            }
-            start = until;
+        let mut left = 1.0;
+        loop {
+            let fault = self.faults(start).find(|it| it.endpoints.is_none());
+            let capacity = fault.and_then(|it| it.capacity).unwrap_or(self.scenario.capacity);
+            let end = start + Duration::try_from_secs_f64(left / capacity).unwrap_or(Duration::MAX);
+            let changes = self.scenario.faults.iter().flat_map(|it| [it.from, it.to]).map(|at| Time::ZERO + at);
+            let Some(change) = changes.filter(|&at| start < at && at < end).min() else { return end };
+            (left, start) = ((left - capacity * change.since(start).as_secs_f64()).max(f64::MIN_POSITIVE), change);
         }
-        end(start, self.scenario.capacity)
     }
 }

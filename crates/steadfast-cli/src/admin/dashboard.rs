@@ -58,7 +58,8 @@ fn html(template: &impl Template, allowed: &str) -> Response {
 #[derive(Template)]
 #[template(path = "live.html")]
 struct Live {
-    status: Status,
+    status: Arc<Status>,
+    store_is_away: bool,
     outbound_plots: Vec<Plot>,
     inbound_plots: Vec<Plot>,
     has_keys: bool,
@@ -80,11 +81,12 @@ impl Live {
                 .map(|(place, _)| history.plot(place))
                 .collect()
         };
-        let status = Status::of(running).await;
+        let status = Status::shared(running).await;
         let mut live = Self {
             outbound_plots: plots(false),
             inbound_plots: plots(true),
             has_keys: status.inbound.iter().any(|route| route.keys.is_some()),
+            store_is_away: status.store_up == Some(false),
             unknown_keys: Vec::new(),
             destinations: Vec::new(),
             dead_jobs: vec![Vec::new(); status.queues.len()],
@@ -93,7 +95,7 @@ impl Live {
             status,
         };
         if let (Some(store), Some(true)) = (&running.store, live.status.store_up) {
-            live.status.store_up = Some(live.read_store(store).await.is_ok());
+            live.store_is_away = live.read_store(store).await.is_err();
         }
         for (place, sink) in running.sinks.iter().enumerate() {
             if live.status.sinks[place].counts.is_some() {

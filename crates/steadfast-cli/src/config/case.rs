@@ -31,7 +31,7 @@ pub(crate) struct Case {
     /// The service's time for an answer
     #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
     latency: Option<Duration>,
-    /// In place of the scenario's faults: "10s..20s errors=40% capacity=100/s latency=2s endpoints=1"; repeat it for more
+    /// In place of the scenario's faults: "10s..20s errors=40% capacity=100/s latency=2s", or "10s..20s endpoints=1"; repeat it for more
     #[arg(long = "fault", value_name = "FAULT", value_parser = flag::<Fault>)]
     faults: Option<Vec<Fault>>,
     /// The layers that retry
@@ -52,6 +52,9 @@ pub(crate) struct Case {
     /// The time for one attempt
     #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
     timeout: Option<Duration>,
+    /// The time for all the attempts of a call
+    #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
+    deadline: Option<Duration>,
     /// The same seed gives the same result [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -78,6 +81,7 @@ impl Case {
             guard: top.get("guard")?,
             attempts: top.get("attempts")?,
             timeout: top.get("timeout")?,
+            deadline: top.get("deadline")?,
             seed: top.get("seed")?,
         };
         top.finish().map(|()| (scenario, case))
@@ -85,7 +89,8 @@ impl Case {
 
     pub(crate) fn apply(self, to: &mut Scenario) -> Result<(), Exit> {
         let counts = [self.hops, self.endpoints, self.backlog, self.guard, self.attempts];
-        let network = self.rate.or(self.capacity).is_some() || self.duration.or(self.timeout).is_some();
+        let network =
+            self.rate.or(self.capacity).is_some() || self.duration.or(self.timeout).or(self.deadline).is_some();
         if to.is_contention() && (network || self.faults.is_some() || counts.iter().any(Option::is_some)) {
             return Err(Exit::usage(
                 "contention takes only clients, latency, strategy, seed and a route; remove the rest",
@@ -110,6 +115,7 @@ impl Case {
         to.guard = self.guard.or(to.guard);
         to.settings.attempts = self.attempts.unwrap_or(to.settings.attempts);
         to.settings.timeout = self.timeout.unwrap_or(to.settings.timeout);
+        to.settings.deadline = self.deadline.unwrap_or(to.settings.deadline);
         to.seed = self.seed.unwrap_or(to.seed);
         Ok(())
     }
@@ -146,7 +152,9 @@ impl FromText for Fault {
     /// With nothing but its times, a fault is an outage.
     fn from_text(text: &str) -> Result<Self, String> {
         let wrong = |problem: &str| {
-            format!("{problem}; write a fault as \"10s..20s errors=40% capacity=100/s latency=2s endpoints=1\"")
+            format!(
+                "{problem}; write a fault as \"10s..20s errors=40% capacity=100/s latency=2s\", or \"10s..20s endpoints=1\""
+            )
         };
         // A value may have spaces in it, so each ends where the last word before the next = begins.
         let (mut parts, mut pieces) = (Vec::new(), text.rsplit('='));

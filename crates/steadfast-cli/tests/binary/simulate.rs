@@ -43,6 +43,15 @@ async fn each_scenario_shows_what_it_says() {
     assert!(figure(&failover, "none", "success") < 0.9 && figure(&failover, "steadfast", "success") == 1.0);
 }
 
+#[tokio::test]
+async fn the_later_of_two_faults_holds_and_recovery_needs_a_success() {
+    let of =
+        async |args: &str, name| figure(&rows(&Folder::new(), &format!("{args} --strategy none")).await, "none", name);
+    let eased = of("outage --timeout 1s --fault 10s..50s,capacity=0 --fault 20s..40s,errors=0", "success").await;
+    assert!((0.66..0.73).contains(&eased), "{eased}");
+    assert!(of("herd", "recover_ms").await.is_infinite() && of("outage --fault 20s..58s", "recover_ms").await < 10.0);
+}
+
 /// The middle third of the run is faulty. A short run has a brisker breaker, or the luck of its last probe would decide.
 async fn agrees_with_the_real_proxy(scenario: &str, errors: f64) {
     let (seconds, breaker) = scaled((18, "breaker = { open_max = '200ms' }"), (60, ""));
@@ -116,6 +125,9 @@ async fn bad_input_is_refused_at_once_with_its_cause() {
         ("outage --rate nan", "finite"),
         ("outage --fault 5s..1s", "ends before it begins"),
         ("outage --fault 1s..5s,errors=40", "0% to 100%"),
+        ("outage --fault 1s..5s,capacity=0,endpoints=1", "which they all share"),
+        ("outage --duration 1ms --rate 4e9", "rate is over"),
+        ("outage --duration 1s --rate 1 --seed 2", "no call happened to arrive"),
         ("outage --strategy fast", "decorrelated"),
         ("contention --rate 5", "contention takes only"),
         ("--route pai", "it has: api"),
