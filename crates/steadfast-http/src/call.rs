@@ -101,7 +101,9 @@ impl<R: Borrow<Rules>, B, T: Transport<B>> Operation for HttpCall<R, B, T> {
     const KEEPS_OUTPUT: bool = false;
 
     fn start(&mut self, turn: Turn) -> T::Future {
-        let mut head = self.head.clone();
+        // The attempt takes the original, which has room for more headers where a copy has none.
+        let copy = self.head.clone();
+        let mut head = std::mem::replace(&mut self.head, copy);
         self.exchange.stamp(&mut head.headers, turn);
         self.transport.send(Request::from_parts(head, self.upload.replay()), turn.endpoint)
     }

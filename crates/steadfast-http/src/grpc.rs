@@ -25,8 +25,8 @@ const UNAUTHENTICATED: u8 = 16;
 
 /// Whether a message is gRPC. gRPC-Web is plain HTTP here.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
-    let rest = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'+' | b';')))
+    let rest = text(headers, &CONTENT_TYPE).and_then(|value| value.strip_prefix("application/grpc"));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['+', ';']))
 }
 
 /// The error code of a trailers-only answer. A code in real trailers comes after the answer has been passed on.

@@ -24,7 +24,7 @@ pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 pub(crate) const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 /// A random token on a write that is not safe to repeat.
 pub(crate) const CALL_TOKEN: HeaderName = HeaderName::from_static("steadfast-call");
-/// Says that the request was turned away unread, and echoes its [`CALL_TOKEN`]. The echo proves that the refusal comes
+/// Says that the request was turned away unread, and echoes its `Steadfast-Call`. The echo proves that the refusal comes
 /// from the very next hop, and was not passed up by a service that had already done some work.
 pub const REFUSED: HeaderName = HeaderName::from_static("steadfast-refused");
 
@@ -37,15 +37,22 @@ const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 /// No header can ask for a longer time than this, which keeps every sum with a clock in range.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
+/// Whether a header is there. Most that are asked for are not, and a scan finds that out sooner than a hash does.
+#[inline]
+pub fn has(headers: &HeaderMap, name: &HeaderName) -> bool {
+    headers.keys().any(|key| key == name)
+}
+
 /// A header's value, if it is text.
+#[inline]
 pub fn text<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Option<&'h str> {
-    headers.get(name)?.to_str().ok().map(str::trim)
+    has(headers, name).then(|| headers.get(name))??.to_str().ok().map(str::trim)
 }
 
 /// The items of a comma-separated header, over all its lines.
 pub fn items<'h>(headers: &'h HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'h str> + use<'h> {
-    let lines = headers.get_all(name).into_iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(',')).map(str::trim)
+    let lines = has(headers, name).then(|| headers.get_all(name)).into_iter().flatten();
+    lines.filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(',')).map(str::trim)
 }
 
 fn number(headers: &HeaderMap, name: &HeaderName) -> Option<u64> {

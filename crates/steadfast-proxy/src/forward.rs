@@ -8,14 +8,14 @@ use http::header::{HOST, UPGRADE};
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 use steadfast::internal::EndpointId;
-use steadfast_http::internal::{Failure, Transport, is_grpc};
+use steadfast_http::internal::{Failure, Transport, has, is_grpc};
 
 use crate::connect::{SendError, connect};
 use crate::connection::{Connection, Outgoing};
 use crate::hop::{self, RequestBody};
 use crate::pool::Pool;
 use crate::relay::Relay;
-use crate::upstream::{Protocol, Upstream};
+use crate::upstream::{Endpoint, Protocol, Upstream};
 
 /// One thread's way to a route's upstream.
 pub(crate) struct Forwarder {
@@ -33,8 +33,11 @@ impl<'a> Transport<RequestBody> for Through<'a> {
     type Error = SendError;
     type Future = BoxFuture<'a, Result<Response<Relay>, SendError>>;
 
-    fn send(&mut self, request: Outgoing, endpoint: EndpointId) -> Self::Future {
-        self.0.attempt(request, endpoint).boxed()
+    fn send(&mut self, mut request: Outgoing, endpoint: EndpointId) -> Self::Future {
+        match self.0.address(&mut request, endpoint) {
+            Ok((endpoint, protocol)) => self.0.attempt(request, endpoint, protocol),
+            Err(error) => std::future::ready(Err(error)).boxed(),
+        }
     }
 
     fn failure(&self, error: &SendError) -> Failure {
@@ -50,60 +53,73 @@ impl<'a> Transport<RequestBody> for Through<'a> {
     }
 }
 
+fn unsendable() -> SendError {
+    SendError::new(Failure::Other, "the request's target cannot be forwarded")
+}
+
 impl Forwarder {
-    async fn attempt(self: &Arc<Self>, mut request: Outgoing, id: EndpointId) -> Result<Response<Relay>, SendError> {
+    /// Aims a request at an endpoint, and chooses its protocol.
+    fn address(&self, request: &mut Outgoing, id: EndpointId) -> Result<(Arc<Endpoint>, Protocol), SendError> {
         let endpoint = self.upstream.endpoint(id).ok_or_else(|| SendError::new(Failure::Dns, "the address is gone"))?;
         let origin = &endpoint.origin;
-        let unsendable = || SendError::new(Failure::Other, "the request's target cannot be forwarded");
         *request.uri_mut() = origin.target(std::mem::take(request.uri_mut())).ok_or_else(unsendable)?;
         if !self.keeps_host || !request.headers().contains_key(HOST) {
             request.headers_mut().insert(HOST, origin.host_header.clone());
             steadfast_http::internal::address_token(request.headers_mut(), origin.authority.as_str());
         }
         let protocol = match self.upstream.settings.protocol {
-            _ if request.headers().contains_key(UPGRADE) => Protocol::Http1,
+            _ if has(request.headers(), &UPGRADE) => Protocol::Http1,
             Protocol::Auto if is_grpc(request.headers()) => Protocol::Http2,
             Protocol::Auto if !origin.tls => Protocol::Http1,
             chosen => chosen,
         };
 
+        Ok((endpoint, protocol))
+    }
+
+    fn attempt(
+        self: &Arc<Self>,
+        mut request: Outgoing,
+        endpoint: Arc<Endpoint>,
+        protocol: Protocol,
+    ) -> BoxFuture<'_, Result<Response<Relay>, SendError>> {
+        let id = endpoint.id;
         // A pooled connection that turns out to be closed gives the request back, which costs no attempt.
-        loop {
-            let pooled = self.pool.take(id, protocol);
-            let reused = pooled.is_some();
-            let mut connection = match pooled {
-                Some(connection) => connection,
-                None => connect(&self.upstream, &endpoint, protocol).boxed().await?,
-            };
-            if let (Connection::Http2(new), false) = (&connection, reused) {
-                self.pool.share(id, new);
+        Box::pin(async move {
+            loop {
+                let pooled = self.pool.take(id, protocol);
+                let reused = pooled.is_some();
+                let mut connection = match pooled {
+                    Some(connection) => connection,
+                    None => connect(&self.upstream, &endpoint, protocol).boxed().await?,
+                };
+                if let (Connection::Http2(new), false) = (&connection, reused) {
+                    self.pool.share(id, new);
+                }
+                hop::frame(&mut request, &endpoint.origin, matches!(connection, Connection::Http2(_)))
+                    .ok_or_else(unsendable)?;
+                let mut failed = match connection.send(request).await {
+                    Ok(response) if hop::has_unknown_coding(response.headers()) => {
+                        return Err(SendError::new(
+                            Failure::Other,
+                            "the answer has a Transfer-Encoding other than chunked",
+                        ));
+                    }
+                    Ok(response) => return Ok(self.relay(response, connection, id)),
+                    Err(failed) => failed,
+                };
+                let failure = match failed.take_message() {
+                    Some(unsent) if reused => {
+                        request = unsent;
+                        continue;
+                    }
+                    Some(_) => Failure::NotSent,
+                    None => Failure::Lost,
+                };
+                let ended_by = if let Connection::Http1(http1) = &connection { http1.error.as_ref() } else { None };
+                return Err(SendError::caused_by(failure, ended_by.unwrap_or(failed.error())));
             }
-            hop::frame(&mut request, origin, matches!(connection, Connection::Http2(_))).ok_or_else(unsendable)?;
-            let mut failed = match connection.send(request).await {
-                Ok(response) if hop::has_unknown_coding(response.headers()) => {
-                    return Err(SendError::new(
-                        Failure::Other,
-                        "the answer has a Transfer-Encoding other than chunked",
-                    ));
-                }
-                Ok(response) => return Ok(self.relay(response, connection, id)),
-                Err(failed) => failed,
-            };
-            let failure = match failed.take_message() {
-                Some(unsent) if reused => {
-                    request = unsent;
-                    continue;
-                }
-                Some(_) => Failure::NotSent,
-                None => Failure::Lost,
-            };
-            return Err(match &connection {
-                Connection::Http1(crate::connection::Http1 { error: Some(error), .. }) => {
-                    SendError::caused_by(failure, error)
-                }
-                _ => SendError::caused_by(failure, failed.error()),
-            });
-        }
+        })
     }
 
     fn relay(

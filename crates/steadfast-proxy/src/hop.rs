@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 use steadfast_http::Answer;
-use steadfast_http::internal::{Problem, items};
+use steadfast_http::internal::{Problem, has, items};
 
 use crate::Origin;
 use crate::connection::Outgoing;
@@ -52,9 +52,11 @@ pub(crate) fn receive<B>(request: &mut Request<B>, via: &Via) -> Result<(), Prob
     if fields + request.uri().path_and_query().map_or(0, |target| target.as_str().len()) > MAX_HEAD {
         return refuse(431, "the request's head is over 64 KiB");
     }
-    let host_is_sound = match (headers.get_all(HOST).iter().count(), headers.get(HOST)) {
-        (0, _) => version == Version::HTTP_10 || (version == Version::HTTP_2 && request.uri().authority().is_some()),
-        (1, Some(host)) => Authority::try_from(host.as_bytes()).is_ok() && !host.as_bytes().contains(&b'@'),
+    let mut hosts = headers.get_all(HOST).iter();
+    let host = hosts.next();
+    let host_is_sound = match (host, hosts.next()) {
+        (None, _) => version == Version::HTTP_10 || (version == Version::HTTP_2 && request.uri().authority().is_some()),
+        (Some(host), None) => Authority::try_from(host.as_bytes()).is_ok() && !host.as_bytes().contains(&b'@'),
         _ => false,
     };
     if !host_is_sound {
@@ -73,12 +75,12 @@ pub(crate) fn receive<B>(request: &mut Request<B>, via: &Via) -> Result<(), Prob
         return Err(Problem::new(508, "proxy_loop_detected", "this route's upstream leads back to the route itself"));
     }
 
-    let has = |name, item: &str| items(headers, name).any(|it| it.eq_ignore_ascii_case(item));
-    let websocket = version == Version::HTTP_11 && has(&UPGRADE, "websocket") && has(&CONNECTION, "upgrade");
-    let trailers = has(&TE, "trailers");
+    let lists = |name, item: &str| items(headers, name).any(|it| it.eq_ignore_ascii_case(item));
+    let websocket = version == Version::HTTP_11 && lists(&UPGRADE, "websocket") && lists(&CONNECTION, "upgrade");
+    let trailers = lists(&TE, "trailers");
     let host = match request.uri().authority() {
         Some(authority) => authority.as_str().rsplit('@').next().and_then(|host| HeaderValue::from_str(host).ok()),
-        None => headers.get(HOST).cloned(),
+        None => host.filter(|_| lists(&CONNECTION, "host")).cloned(),
     };
     if request.uri().authority().is_some() {
         let path = request.uri().path_and_query().map(|target| target.as_str().trim_start_matches('/'));
@@ -90,7 +92,9 @@ pub(crate) fn receive<B>(request: &mut Request<B>, via: &Via) -> Result<(), Prob
     let headers = request.headers_mut();
     strip(headers);
     // hyper answers `Expect` itself, when the body is first read.
-    headers.remove(EXPECT);
+    if has(headers, &EXPECT) {
+        headers.remove(EXPECT);
+    }
     if let Some(host) = host {
         headers.insert(HOST, host);
     }
@@ -122,10 +126,9 @@ pub(crate) fn strip(headers: &mut HeaderMap) {
     for name in named.filter_map(|name| HeaderName::try_from(name).ok()).collect::<Vec<_>>() {
         headers.remove(name);
     }
-    if headers.contains_key(TRANSFER_ENCODING) {
+    if has(headers, &TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
-    // Most messages have none or one of these, so a scan is cheaper than a look-up for each.
     while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
         headers.remove(name);
     }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::header::RETRY_AFTER;
 use http::{Request, Response};
 use steadfast::internal::{Driver, keep_a_tenth};
@@ -40,14 +41,14 @@ pub(crate) struct Outbound {
 }
 
 impl Outbound {
-    pub(crate) async fn call(
+    pub(crate) fn call(
         &self,
         forwarder: &Arc<Forwarder>,
         request: Request<RequestBody>,
-    ) -> Response<Answer<Relay>> {
+    ) -> impl Future<Output = Response<Answer<Relay>>> {
         match &self.deferral {
-            Some(deferral) => Box::pin(self.call_or_defer(deferral, forwarder, request)).await,
-            None => self.call_in(self.links.context(request.headers()), forwarder, request).await,
+            Some(deferral) => Box::pin(self.call_or_defer(deferral, forwarder, request)).left_future(),
+            None => self.call_in(self.links.context(request.headers()), forwarder, request).right_future(),
         }
     }
 
@@ -78,22 +79,23 @@ impl Outbound {
         response
     }
 
-    async fn call_in(
+    fn call_in(
         &self,
         context: Context,
         forwarder: &Arc<Forwarder>,
         request: Request<RequestBody>,
-    ) -> Response<Answer<Relay>> {
+    ) -> impl Future<Output = Response<Answer<Relay>>> {
         let deadline = sender_waits(request.headers()).map(|wait| Instant::now() + keep_a_tenth(wait));
         let context = context.within(deadline);
         let deadline = context.deadline();
         let policy = &forwarder.upstream.policy;
-        let mut concluded =
-            Driver::new(policy, Some(context), HttpCall::new(&self.rules, request, deadline, Through(forwarder))).await;
-        if concluded.unanswered.as_ref().is_some_and(|ending| ending.stop == Some(Stop::BreakerOpen)) {
-            let seconds = policy.admits_in().as_millis().div_ceil(1000).max(1);
-            concluded.response.headers_mut().insert(RETRY_AFTER, (seconds as u64).into());
-        }
-        Relay::conclude(concluded)
+        let call = HttpCall::new(&self.rules, request, deadline, Through(forwarder));
+        Driver::new(policy, Some(context), call).map(|mut concluded| {
+            if concluded.unanswered.as_ref().is_some_and(|ending| ending.stop == Some(Stop::BreakerOpen)) {
+                let seconds = policy.admits_in().as_millis().div_ceil(1000).max(1);
+                concluded.response.headers_mut().insert(RETRY_AFTER, (seconds as u64).into());
+            }
+            Relay::conclude(concluded)
+        })
     }
 }

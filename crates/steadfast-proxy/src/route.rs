@@ -4,15 +4,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use steadfast::Snapshot;
-use steadfast_http::internal::{Failure, Holding, Problem, Slot, TlsError, TlsWatch, explain, is_grpc};
+use steadfast_http::internal::{Failure, Holding, Problem, Slot, TlsError, TlsWatch, explain, has, is_grpc};
 use steadfast_http::{Answer, BoxError, Guard};
 use tokio_rustls::TlsAcceptor;
 
-use crate::forward::Forwarder;
 use crate::hop::{self, Via};
 use crate::inbound::Inbound;
 use crate::outbound::Outbound;
@@ -108,35 +108,29 @@ impl Route {
         self.tls.iter().for_each(TlsWatch::refresh);
     }
 
-    pub(crate) async fn answer(
-        &self,
-        forwarder: &Arc<Forwarder>,
-        caller: &Caller,
-        mut request: Request<Incoming>,
-    ) -> Reply {
+    /// Neither this nor the steps below it is an `async fn`, each of which would keep two more copies of the request.
+    pub(crate) fn answer(&self, caller: Arc<Caller>, mut request: Request<Incoming>) -> BoxFuture<'static, Reply> {
         if let Err(problem) = hop::receive(&mut request, &self.via) {
             let mut response = own_answer(&problem, is_grpc(request.headers()));
             if request.version() != http::Version::HTTP_2 {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
-            return response;
+            return std::future::ready(response).boxed();
         }
-        let upgrade = request.headers().contains_key(UPGRADE).then(|| hyper::upgrade::on(&mut request));
-        let (mut response, slot) = match &self.role {
-            Role::Inbound(inbound) => inbound.call(&caller.tasks, forwarder, request.map(Answer::passed)).boxed().await,
-            Role::Outbound(outbound) => (outbound.call(forwarder, request.map(Answer::passed)).await, None),
-        };
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let Some(upgrade) = upgrade else { return own_answer(&Failure::Other.problem(), false) };
-            let idle_timeout = self.upstream.settings.idle_timeout;
-            caller.tasks.spawn(tunnel(
-                upgrade,
-                hyper::upgrade::on(&mut response),
-                caller.activity.clone(),
-                idle_timeout,
-            ));
-        }
-        response.map(|body| Holding::new(body, slot))
+        let upgrade = has(request.headers(), &UPGRADE).then(|| hyper::upgrade::on(&mut request));
+        Box::pin(async move {
+            let Caller { route, forwarder, activity, tasks } = &*caller;
+            let (mut response, slot) = match &route.role {
+                Role::Inbound(inbound) => inbound.call(tasks, forwarder, request.map(Answer::passed)).boxed().await,
+                Role::Outbound(outbound) => (outbound.call(forwarder, request.map(Answer::passed)).await, None),
+            };
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                let Some(upgrade) = upgrade else { return own_answer(&Failure::Other.problem(), false) };
+                let idle_timeout = route.upstream.settings.idle_timeout;
+                tasks.spawn(tunnel(upgrade, hyper::upgrade::on(&mut response), activity.clone(), idle_timeout));
+            }
+            response.map(|body| Holding::new(body, slot))
+        })
     }
 }
 

@@ -69,7 +69,9 @@ impl Server {
             let drain = if route.guard().is_some() { &inbound } else { &outbound };
             upkeep.spawn(drain.tasks.track_future(accept(listener, index, workers.clone(), drain.clone())));
             upkeep.spawn(keep_resolving(route.clone(), wait));
-            upkeep.spawn(keep_tls_fresh(route.clone()));
+            if route.tls.is_some() || route.upstream.tls.is_some() {
+                upkeep.spawn(keep_tls_fresh(route.clone()));
+            }
         }
         Ok(Self { routes, inbound, outbound, _workers: workers, runtimes, _upkeep: upkeep })
     }

@@ -34,8 +34,8 @@ pub(crate) struct Accepted {
 
 /// One caller's connection.
 pub(crate) struct Caller {
-    route: Arc<Route>,
-    forwarder: Arc<Forwarder>,
+    pub(crate) route: Arc<Route>,
+    pub(crate) forwarder: Arc<Forwarder>,
     pub(crate) activity: Arc<Activity>,
     pub(crate) tasks: TaskTracker,
 }
@@ -77,6 +77,7 @@ impl Caller {
             self.serve(Box::new(stream), draining).boxed().await;
         }
     }
+
     async fn serve<S>(self: Arc<Self>, socket: S, draining: CancellationToken)
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
@@ -84,10 +85,7 @@ impl Caller {
         let upstream = &self.route.upstream;
         let patience = upstream.settings.idle_timeout.saturating_add(upstream.policy.settings().deadline);
         let activity = self.activity.clone();
-        let answer = move |request| {
-            let caller = self.clone();
-            async move { caller.route.answer(&caller.forwarder, &caller, request).await }.boxed()
-        };
+        let answer = move |request| self.route.answer(self.clone(), request);
         serve(socket, activity, answer, patience, draining).await;
     }
 }
