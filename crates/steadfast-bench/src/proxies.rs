@@ -55,12 +55,14 @@ impl Proxy {
                 ),
                 callers * 2,
             ),
+            // With a small `maxconn`, it would close upstream connections to save files.
             Self::Haproxy => Process::start(
                 Command::new("haproxy").args(["-db", "-f", "config"]),
                 &format!(
-                    "global\n nbthread 1\n maxconn {callers}\n\
+                    "global\n nbthread 1\n maxconn {}\n no strict-limits\n\
                      listen api\n bind {listen}\n mode http\n http-reuse always\n retries 2\n retry-on all-retryable-errors\n \
-                     timeout connect 5s\n timeout client 60s\n timeout server 10s\n server api {upstream}\n"
+                     timeout connect 5s\n timeout client 60s\n timeout server 10s\n server api {upstream}\n",
+                    callers.max(4096)
                 ),
             ),
             Self::Envoy | Self::EnvoyEjecting => {

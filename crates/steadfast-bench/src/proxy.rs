@@ -15,7 +15,9 @@ use crate::proxies::{Proxy, nginx};
 use crate::report::{quantile, tabulate};
 
 const CONNECTIONS: u32 = 64;
-const SPAN: Duration = Duration::from_secs(2);
+/// Many short runs, since a shared machine changes its speed within seconds.
+const ROUNDS: usize = 41;
+const SPAN: Duration = Duration::from_millis(500);
 /// Each connection's pause at the fixed rate, which is then 4,000 a second and within every peer's reach.
 const GAP: Duration = Duration::from_millis(16);
 
@@ -97,7 +99,7 @@ fn measure(runtime: &Runtime) -> Outcome {
 
     let names = proxies.map(Proxy::name);
     let columns = ["CPU µs a request", "requests/s", "p50 µs at 4,000/s", "p99 µs at 4,000/s", "MiB resident"];
-    tabulate("One thread, 64 connections", &columns, 9, &names, |n| {
+    tabulate("One thread, 64 connections", &columns, ROUNDS, &names, |n| {
         runtime.block_on(costs(&running[n].0, running[n].1))
     })?;
     let columns = ["MiB at 1,000", "MiB at 10,000", "KiB each, to 5,500", "KiB each, to 10,000"];
