@@ -13,10 +13,8 @@ async function graphileWorker() {
   const logger = new Logger(() => () => {});
   const utils = await makeWorkerUtils({ connectionString, logger });
   await utils.migrate();
-  const client = new (require("pg").Client)(connectionString);
-  await client.connect();
-  /** @param {string} sql */
-  const query = (sql) => client.query(sql);
+  /** @type {(sql: string) => Promise<{ rowCount: number | null }>} */
+  const query = (sql) => utils.withPgClient((client) => client.query(sql));
   await utils.addJobs(Array.from({ length: jobs }, () => ({ identifier: "nothing", payload: {} })));
   await query("ANALYZE");
 
