@@ -42,7 +42,7 @@ pub(crate) fn run(flags: Flags) -> Result<(), Exit> {
     let (mut scenario, from_file) = match flags.scenario.as_deref().or(flags.route.as_ref().map(|_| "outage")) {
         Some(file) if file.to_lowercase().ends_with(".toml") => Case::load(Path::new(file))?,
         Some(name) => {
-            let known = flag(name).map_err(|problem| Exit::usage(format!("there is no such scenario: {problem}")));
+            let known = flag(name).map_err(|problem| Exit::usage(format!("the scenario {name:?}: {problem}")));
             (known?, Case::default())
         }
         None => return Err(Exit::usage(format!("name a scenario\n\n{}", help()))),

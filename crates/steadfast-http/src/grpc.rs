@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use crate::headers::text;
+use crate::headers::{has, text};
 
 pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -25,8 +25,8 @@ const UNAUTHENTICATED: u8 = 16;
 
 /// Whether a message is gRPC. gRPC-Web is plain HTTP here.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
-    let rest = text(headers, &CONTENT_TYPE).and_then(|value| value.strip_prefix("application/grpc"));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['+', ';']))
+    let rest = || headers.get(CONTENT_TYPE)?.as_bytes().strip_prefix(b"application/grpc");
+    has(headers, &CONTENT_TYPE) && matches!(rest(), Some([] | [b'+' | b';', ..]))
 }
 
 /// The error code of a trailers-only answer. A code in real trailers comes after the answer has been passed on.
@@ -83,4 +83,18 @@ pub(crate) fn timeout_value(time: Duration) -> Option<HeaderValue> {
         _ => format!("{}S", time.as_secs().min(MOST)),
     };
     text.try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grpc_is_known_by_the_start_of_its_content_type() {
+        let is = |rest: &str| {
+            let value = HeaderValue::from_bytes(format!("application/grpc{rest}").as_bytes());
+            value.is_ok_and(|value| is_grpc(&HeaderMap::from_iter([(CONTENT_TYPE, value)])))
+        };
+        assert_eq!(["", "+proto", "; note=é", "-web"].map(is), [true, true, true, false]);
+    }
 }

@@ -59,6 +59,16 @@ impl Location {
         }
     }
 
+    /// The file, if it is SQLite.
+    pub fn file(&self) -> Option<&Path> {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref options) => Some(options.get_filename()),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => None,
+        }
+    }
+
     /// Connects, and makes sure that the tables are current and writable. Gives the format that they had.
     ///
     /// Nothing is changed until the store is known to be one that this release understands.

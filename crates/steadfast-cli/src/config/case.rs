@@ -63,7 +63,7 @@ pub(crate) struct Case {
 impl Case {
     /// A file's changes, and the scenario that they start from.
     pub(crate) fn load(path: &Path) -> Result<(Scenario, Self), Exit> {
-        let source = Source::read(path)?;
+        let source = Source::read(path, "`steadfast simulate --help` lists the built-in scenarios")?;
         let root = source.parse()?;
         let mut top = Table::root(&source, &root);
         let scenario = top.get_or("scenario", "outage")?;

@@ -92,7 +92,7 @@ impl Default for Config {
 
 impl Config {
     pub(crate) fn load(path: &Path) -> Result<Self, Exit> {
-        let source = Source::read(path)?;
+        let source = Source::read(path, "`steadfast init` writes a file to start from")?;
         let root = source.parse()?;
         let mut top = Table::root(&source, &root);
         let store = store::read(&mut top)?;

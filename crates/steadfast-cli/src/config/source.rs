@@ -43,12 +43,11 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn read(path: &Path) -> Result<Self, Exit> {
+    /// `advice` is for a file that does not exist.
+    pub(crate) fn read(path: &Path, advice: &str) -> Result<Self, Exit> {
         let text = read_text(path).map_err(|error| {
             Exit::usage(match error.kind() {
-                ErrorKind::NotFound => {
-                    format!("{} does not exist; `steadfast init` writes a file to start from", path.display())
-                }
+                ErrorKind::NotFound => format!("{} does not exist; {advice}", path.display()),
                 ErrorKind::InvalidData => format!("{} is not UTF-8; save it with that encoding", path.display()),
                 _ => format!("cannot read {}: {error}", path.display()),
             })

@@ -17,8 +17,9 @@ pub(crate) struct StoreSettings {
 }
 
 pub(super) fn read(top: &mut Table<'_>) -> Result<Placed<StoreSettings>, Exit> {
-    let url: String = top.get_or("store", DEFAULT)?;
-    let mut store = StoreSettings::at(Some(&url), top.folder(), top.place("store"))?;
+    let url: Option<String> = top.get("store")?;
+    let place = if url.is_some() { top.place("store") } else { Place::flag("the store") };
+    let mut store = StoreSettings::at(url.as_deref(), top.folder(), place)?;
     top.set("migrate", &mut store.value.migrate)?;
     Ok(store)
 }
@@ -39,9 +40,17 @@ impl Placed<StoreSettings> {
     /// Also gives the format that the tables had.
     pub(crate) async fn open_with(&self, migrate: bool) -> Result<(Store, i64), Exit> {
         let (place, location) = (&self.place, &self.value.location);
-        location
-            .open(migrate)
-            .await
-            .map_err(|error| Exit::failure(format!("{place} {location} cannot be used: {error}")))
+        // SQLite says only that it is unable to open the file.
+        let is_missing = |path: &Path| !path.as_os_str().is_empty() && matches!(path.try_exists(), Ok(false));
+        location.open(migrate).await.map_err(|error| {
+            let cause = match location.file() {
+                Some(file) if file.parent().is_some_and(is_missing) => "its folder does not exist".into(),
+                Some(file) if !migrate && is_missing(file) => {
+                    "it does not exist; `steadfast migrate` creates it".into()
+                }
+                _ => error.to_string(),
+            };
+            Exit::failure(format!("{place} {location} cannot be used: {cause}"))
+        })
     }
 }

@@ -165,6 +165,8 @@ async fn a_newer_store_is_named_at_start(db: Db) {
 async fn a_store_that_cannot_be_used_is_named_and_left_untouched() {
     let (folder, closed, notes) = (Folder::new(), Port::default(), "not a database, but somebody's notes".repeat(99));
     folder.write("notes.db", &notes);
+    let missing = folder.run(&["keys", "list"]).await.err;
+    assert!(missing.contains("steadfast.db cannot be used: it does not exist; `steadfast migrate`"), "{missing}");
     folder.run(&["migrate", "--store", "sqlite://good.db"]).await;
     for (url, cause) in [
         (
@@ -172,7 +174,7 @@ async fn a_store_that_cannot_be_used_is_named_and_left_untouched() {
             "notes.db cannot be used: error returned from database: (code: 26) file is not a database",
         ),
         ("sqlite://good.db?mode=ro".into(), "readonly"),
-        ("sqlite://no/folder.db".into(), "unable to open"),
+        ("sqlite://no/folder.db".into(), "its folder does not exist"),
         (closed.url().replace("http://", "postgres://me:s3cret@"), "refused"),
     ] {
         folder.write("steadfast.toml", config(&Db::at(url), "http://localhost", "", ""));
