@@ -10,6 +10,11 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
+/// The one that Cargo builds for the tests has every feature that any test needs, so `scripts/test` names another.
+pub(crate) fn binary() -> String {
+    std::env::var("STEADFAST_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_steadfast").into())
+}
+
 #[derive(Clone)]
 pub(crate) struct Folder(Arc<TempDir>);
 
@@ -53,7 +58,7 @@ impl Folder {
     }
 
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_steadfast"));
+        let mut command = Command::new(binary());
         command
             .args(args)
             .current_dir(self.0.path())

@@ -230,7 +230,7 @@ async fn a_full_disk_never_yields_a_202() {
     let (db, closed, folder) = (Db::sqlite(), Port::default(), Folder::new());
     folder.write("steadfast.toml", format!("admin = 0\n{}", config(&db, &closed.url(), "")));
     let mut limited = tokio::process::Command::new("sh");
-    let script = format!("trap '' XFSZ; ulimit -f 2048; exec {} run", env!("CARGO_BIN_EXE_steadfast"));
+    let script = format!("trap '' XFSZ; ulimit -f 2048; exec '{}' run", crate::process::binary());
     limited.args(["-c", &script]).current_dir(folder.path("")).kill_on_drop(true);
     let (mut worker, mut statuses) = (folder.start(limited).await, Vec::new());
     for _ in 0..30 {
