@@ -1,5 +1,5 @@
-//! Works one queue in one process. Each round is one transaction that stores the results so far and claims the next
-//! jobs, so the busier the queue is, the more jobs share each flush to disk.
+//! Works one queue in one process. Each round stores the results so far and claims the next jobs, so the busier the
+//! queue is, the more jobs share each flush to disk.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use steadfast::internal::{Health, Rng, Time, fresh_rng};
-use steadfast_store::internal::{Conn, Sql, USE_INDEXES};
+use steadfast_store::internal::{Conn, Dialect, Sql, Store, USE_INDEXES, Writing};
 use steadfast_store::{Error, args, sql};
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
@@ -27,12 +27,16 @@ const ROUND_TIMEOUT: Duration = Duration::from_secs(30);
 /// The time after the drain in which the last results may be stored.
 const LAST_WRITE: Duration = Duration::from_millis(1500);
 const MAX_LISTED_LANES: usize = 100;
+/// From this many results, storing them takes longer than a flush, and is worth a connection of its own.
+const MANY_RESULTS: usize = 64;
 
 const PROMOTE: Sql = sql!(
     "UPDATE steadfast_outbox SET state = 'ready' WHERE id" ["IN (", "= ANY (ARRAY ("]
         "SELECT id FROM steadfast_outbox WHERE state = 'scheduled' AND queue = $1 AND due_at <=" now
         "ORDER BY due_at LIMIT 1000" [")", "FOR UPDATE SKIP LOCKED))"]
 );
+
+type ByLane = Vec<(Arc<str>, Vec<Claimed>)>;
 
 struct Running {
     lease: Lease,
@@ -161,14 +165,16 @@ impl Dispatcher {
         let chores = survey.expired || survey.unordered || survey.due_in == Some(Duration::ZERO);
         let renews = !self.running.is_empty() && self.renewed_at.elapsed() >= queue.lease / 4;
         let stores = !self.decided.is_empty();
+        let interval = queue.rate.filter(|_| claims).map(rate::interval);
+        let locks = interval.is_some() || survey.unordered || self.decided.iter().any(|decision| decision.ordered);
+        let many = self.decided.len() >= MANY_RESULTS && store.dialect() == Dialect::Postgres;
         let mut claimed = Vec::new();
 
-        if claims || chores || renews || stores {
-            let mut tx = store.begin().await?;
+        if many && claims && !(chores || renews || locks) {
+            claimed = self.store_while_claiming(&survey, &grants).await?;
+        } else if claims || chores || renews || stores {
+            let mut tx = begin(store).await?;
             let conn = &mut tx.conn();
-            conn.script(USE_INDEXES).await?;
-            let interval = queue.rate.filter(|_| claims).map(rate::interval);
-            let locks = interval.is_some() || survey.unordered || self.decided.iter().any(|decision| decision.ordered);
             let row = if locks { Some(rate::lock(conn, &queue.name).await?) } else { None };
             self.store_results(conn, renews).await?;
             self.do_chores(conn, &survey).await?;
@@ -176,17 +182,15 @@ impl Dispatcher {
             if let Some((row, interval)) = limit {
                 grants = self.lanes.share(&wanting, row.allowance(interval), self.now());
             }
-            for ((lane, sample), &grant) in survey.lanes.iter().zip(&grants).filter(|(_, grant)| **grant > 0) {
-                claimed.push((Arc::<str>::from(lane.as_str()), leases::claim(conn, queue, *sample, grant).await?));
-            }
+            claimed = self.claim(conn, &survey, &grants).await?;
             if let Some((row, interval)) = limit.filter(|_| !claimed.is_empty()) {
                 row.spend(conn, &queue.name, interval, claimed.iter().map(|(_, jobs)| jobs.len()).sum()).await?;
             }
             tx.commit().await?;
-            self.decided.clear();
-            if renews || self.running.is_empty() {
-                self.renewed_at = Instant::now();
-            }
+        }
+        self.decided.clear();
+        if renews || self.running.is_empty() {
+            self.renewed_at = Instant::now();
         }
 
         // The next survey starts after the last lane served, so that every lane has its turn.
@@ -206,6 +210,32 @@ impl Dispatcher {
             _ if chores || claims || was_partial || survey.more_after.is_some() => Duration::from_millis(2),
             _ => until_due,
         })
+    }
+
+    async fn claim(&self, conn: &mut Conn<'_>, survey: &Survey, grants: &[u32]) -> Result<ByLane, Error> {
+        let mut claimed = Vec::new();
+        for ((lane, sample), &grant) in survey.lanes.iter().zip(grants).filter(|(_, grant)| **grant > 0) {
+            claimed.push((lane.as_str().into(), leases::claim(conn, &self.handle.queue, *sample, grant).await?));
+        }
+        Ok(claimed)
+    }
+
+    /// On two connections at once. The claims commit last, so they stand only if the results do. The results get their
+    /// connection first, so a pool with only one to spare cannot leave each waiting for the other.
+    async fn store_while_claiming(&self, survey: &Survey, grants: &[u32]) -> Result<ByLane, Error> {
+        let store = &self.handle.store;
+        let mut results = begin(store).await?;
+        let storing = async {
+            leases::finish(&mut results.conn(), &self.decided).await?;
+            results.commit().await
+        };
+        let claiming = async {
+            let mut tx = begin(store).await?;
+            self.claim(&mut tx.conn(), survey, grants).await.map(|claimed| (tx, claimed))
+        };
+        let (stored, claimed) = tokio::join!(storing, claiming);
+        let (tx, claimed) = stored.and(claimed)?;
+        tx.commit().await.map(|()| claimed)
     }
 
     async fn store_results(&mut self, conn: &mut Conn<'_>, renews: bool) -> Result<(), Error> {
@@ -256,6 +286,11 @@ impl Dispatcher {
         });
         self.running.insert(task.id(), Running { lease, lane: lane.clone(), started, task });
     }
+}
+
+async fn begin(store: &Store) -> Result<Writing, Error> {
+    let mut tx = store.begin().await?;
+    tx.conn().script(USE_INDEXES).await.map(|()| tx)
 }
 
 /// An attempt that ended for a reason of ours, which says nothing of the receiver.

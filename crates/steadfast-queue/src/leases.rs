@@ -14,11 +14,11 @@ use crate::delivery::Delivery;
 use crate::destinations::{self, Destination};
 use crate::{Queue, job};
 
-/// Claims by state and never by a cursor, so a row that commits late is found like any other.
+/// Claims by state and never by a cursor, so a row that commits late is found like any other. By `ctid`, a row that
+/// changes during the statement is left for the next round.
 pub(crate) const CLAIM: Sql = sql!(
     "UPDATE steadfast_outbox SET state = 'running', attempts = attempts + 1, fence = fence + 1, due_at =" now "+ $4
-     WHERE id" ["IN (", "= ANY (ARRAY ("]
-        "SELECT id FROM steadfast_outbox
+     WHERE" ["id IN (SELECT id", "ctid = ANY (ARRAY (SELECT ctid"] "FROM steadfast_outbox
          WHERE state = 'ready' AND queue = $1 AND lane = (SELECT lane FROM steadfast_outbox WHERE id = $2)
          ORDER BY due_at, id LIMIT $3" [")", "FOR UPDATE SKIP LOCKED))"]
     "RETURNING id, fence, attempts, last_delay," now "- since_at AS age, ordering_key, created_at, delivery_key, trusted = 1 AS trusted,
@@ -63,6 +63,12 @@ const FINISH: Sql = with_decisions!(
     "UPDATE steadfast_outbox
      SET state = next, due_at =" now "+ delay, last_delay = drawn, attempts = made, status = code, reason = why, fence = held + 1
      FROM decision WHERE id = job AND fence = held"
+);
+
+/// As [`FINISH`], for successes that differ only in their ids, and so need no JSON to be parsed.
+const SUCCEED: Sql = sql!(
+    "UPDATE steadfast_outbox SET state = 'done', due_at = (SELECT" now "), status = $3, reason = NULL, fence = fence + 1
+     WHERE fence = $2 AND id" ["IN (SELECT value FROM json_each($1))", "= ANY ((SELECT translate($1, '[]', '{}')::bigint[])::bigint[])"]
 );
 
 /// A job that is running, and what is needed to decide its next state.
@@ -151,8 +157,15 @@ pub(crate) async fn extend(conn: &mut Conn<'_>, queue: &Queue, leases: &[(i64, i
 
 pub(crate) async fn finish(conn: &mut Conn<'_>, decisions: &[Decision]) -> Result<(), Error> {
     let as_json = |decisions: Vec<&Decision>| serde_json::to_string(&decisions).unwrap_or_default();
-    if !decisions.is_empty() {
-        conn.run(FINISH, args![as_json(decisions.iter().collect())]).await?;
+    let success = |decision: &Decision| (decision.state == "done").then_some((decision.fence, decision.status));
+    let usual = decisions.iter().find_map(success);
+    let (alike, others): (Vec<_>, Vec<_>) = decisions.iter().partition(|it| usual.is_some() && success(it) == usual);
+    if let Some((fence, status)) = usual {
+        let ids = alike.iter().map(|decision| decision.id).collect::<serde_json::Value>();
+        conn.run(SUCCEED, args![ids.to_string(), fence, status.map(i64::from)]).await?;
+    }
+    if !others.is_empty() {
+        conn.run(FINISH, args![as_json(others)]).await?;
     }
     let failed: Vec<_> = decisions.iter().filter(|decision| decision.answer.is_some()).collect();
     if !failed.is_empty() {

@@ -316,3 +316,30 @@ async fn odd_rows_stop_no_worker(db: Db) {
     let ended = |counts: &Counts| counts.done + counts.dead;
     until("both have ended", async || ended(&Operator(&store).counts().await.unwrap()["q"]) == 2).await;
 }
+
+/// Many results are stored beside the next claim, on a second connection if the pool has one.
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn no_job_is_claimed_while_many_results_cannot_be_stored() {
+    for connections in [1, 4] {
+        let (db, log) = (Db::postgres().await, Log::default());
+        db.store().await;
+        db.execute(
+            "INSERT INTO steadfast_outbox (queue, payload) SELECT 'q', n FROM generate_series(1, 1000) AS n;
+             CREATE SEQUENCE refusals;
+             ALTER TABLE steadfast_outbox ADD CONSTRAINT refuse CHECK (CASE state WHEN 'done' THEN nextval('refusals') < 0 END)",
+        )
+        .await;
+        let pool = sqlx::postgres::PgPoolOptions::new().max_connections(connections).connect(&db.url).await.unwrap();
+        let _working = work(&Store::Postgres(pool), |queue| queue.concurrency = 200, log.then(Outcome::Done));
+        until("three rounds have failed", async || db.number("SELECT last_value FROM refusals").await >= 3).await;
+        assert_eq!(
+            (log.all().len(), db.number("SELECT sum(attempts)::bigint FROM steadfast_outbox").await),
+            (200, 200)
+        );
+        db.execute("ALTER TABLE steadfast_outbox DROP CONSTRAINT refuse").await;
+        let done = "SELECT count(*) FROM steadfast_outbox WHERE state = 'done' AND attempts = 1";
+        until("all are done", async || db.number(done).await == 1000).await;
+        assert_eq!(log.all().len(), 1000);
+    }
+}
