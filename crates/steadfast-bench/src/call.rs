@@ -1,7 +1,7 @@
 //! The cost of one library call that succeeds.
 
 use std::hint::black_box;
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use tower::{Service, ServiceBuilder, ServiceExt};
 use crate::Outcome;
 use crate::report::compare;
 
-const CALLS: u32 = 500_000;
+const CALLS: u32 = 1_000_000;
 
 fn operation(mut pending: bool) -> impl Future<Output = Result<u32, std::io::Error>> {
     std::future::poll_fn(move |cx| match std::mem::take(&mut pending) {
@@ -45,8 +45,11 @@ impl<T, E> tower::retry::Policy<bool, T, E> for Budgeted {
 
 /// Nanoseconds per call on each of `threads` threads. Fails if a call fails, or allocates when it may not.
 fn time<C: AsyncFnMut() -> bool>(threads: usize, may_allocate: bool, make: impl Fn() -> C + Sync) -> Outcome<f64> {
+    let together = Barrier::new(threads);
     let measure = || -> Outcome<f64> {
-        let (runtime, mut call) = (tokio::runtime::Builder::new_current_thread().enable_time().build()?, make());
+        let (runtime, mut call) = (tokio::runtime::Builder::new_current_thread().enable_time().build(), make());
+        together.wait();
+        let runtime = runtime?;
         runtime.block_on(call());
         let (start, mut succeeded) = (Instant::now(), 0);
         let allocations = allocation_counter::measure(|| {

@@ -1,5 +1,6 @@
 //! What each proxy does to a failing service, and for its callers. The service answers in 5 ms.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -21,7 +22,6 @@ const CASES: [(f64, usize, u32); 6] =
 struct Result {
     load: f64,
     success: f64,
-    /// From the service's mending to a call's success.
     recovery: Duration,
 }
 
@@ -38,16 +38,25 @@ async fn case(proxy: Proxy, (share, hops, rate): (f64, usize, u32)) -> Outcome<R
         chain.push(process);
         top = address;
     }
-    let call = || Request::get(format!("http://{top}/"));
-    let answers = load(rate, SECONDS, |_| call()).await;
+    let answers = load(rate, SECONDS, |_| Request::get(format!("http://{top}/"))).await;
     let per_call = |count: usize| count as f64 / answers.len() as f64;
     let (load, success) = (per_call(service.count()), per_call(answers.iter().filter(|it| it.status == 200).count()));
-    mended.store(true, Relaxed);
-    let (client, mended_at) = (Client::http1(), Instant::now());
-    while client.send(call(), "").await.status != 200 && mended_at.elapsed().as_secs() < 60 {
+    Ok(Result { load, success, recovery: recovery(top, &mended).await? })
+}
+
+/// Mends the service at a moment that is in step with no proxy's timer, and times the first success after it.
+async fn recovery(top: SocketAddr, mended: &AtomicBool) -> Outcome<Duration> {
+    let (client, mend_at, mut mended_at) = (Client::http1(), Instant::now() + ms(fastrand::u64(..1000)), None);
+    while mend_at.elapsed().as_secs() < 60 {
+        if Instant::now() >= mend_at && !mended.swap(true, Relaxed) {
+            mended_at = Some(Instant::now());
+        }
+        if let (200, Some(at)) = (client.send(Request::get(format!("http://{top}/")), "").await.status, mended_at) {
+            return Ok(at.elapsed());
+        }
         tokio::time::sleep(ms(10)).await;
     }
-    Ok(Result { load, success, recovery: mended_at.elapsed() })
+    Err("a proxy did not recover in a minute".into())
 }
 
 /// The cases that are light run together.
@@ -74,7 +83,7 @@ pub(crate) fn run() -> Outcome {
         "ms to recover, 1 hop",
         "ms to recover, 3 hops",
     ];
-    tabulate("10 s of faults from cold", &figures, 3, &proxies.map(Proxy::name), |n| {
+    tabulate("10 s of faults from cold", &figures, 5, &proxies.map(Proxy::name), |n| {
         runtime.block_on(all_cases(proxies[n]))
     })
 }

@@ -81,9 +81,10 @@ fn envoy(listen: SocketAddr, upstream: SocketAddr, ejecting: bool) -> String {
         |at: SocketAddr| format!("{{ socket_address: {{ address: {}, port_value: {} }} }}", at.ip(), at.port());
     let (listen, upstream, types) =
         (address(listen), address(upstream), "type.googleapis.com/envoy.extensions.filters");
-    // By default Envoy never ejects a cluster's only host.
+    // By default Envoy never ejects a cluster's only host. An ejection lasts as long as steadfast's longest opening.
     let ejection = "common_lb_config: { healthy_panic_threshold: { value: 0 } }
-    outlier_detection: { consecutive_5xx: 5, interval: 0.1s, base_ejection_time: 1s, max_ejection_percent: 100 }";
+    outlier_detection: { consecutive_5xx: 5, interval: 0.1s, max_ejection_percent: 100,
+      base_ejection_time: 1s, max_ejection_time: 1s }";
     format!(
         "static_resources:
   listeners:

@@ -68,16 +68,11 @@ async fn costs(process: &Process, address: SocketAddr) -> Outcome<Vec<f64>> {
     let calls = load(&mut sockets, None).await?.len() as f64;
     let (cpu, resident) = (process.cpu_seconds()? - before, process.mib("VmRSS")?);
     let mut times = load(&mut sockets, Some(GAP)).await?;
-    Ok(vec![
-        cpu * 1e6 / calls,
-        calls / SPAN.as_secs_f64(),
-        quantile(&mut times, 0.5),
-        quantile(&mut times, 0.99),
-        resident,
-    ])
+    Ok(vec![cpu * 1e6 / calls, quantile(&mut times, 0.5), quantile(&mut times, 0.99), resident])
 }
 
 /// What is resident with 1,000 connections, and what each further one adds on the way to 5,500 and to 10,000.
+/// nginx takes room for all of them at its start, so only its figure at 10,000 compares with the others'.
 async fn memory(proxy: Proxy, service: SocketAddr) -> Outcome<Vec<f64>> {
     let ((process, address), mut open, mut resident) = (proxy.start(service, 10_100)?, Vec::new(), Vec::new());
     for more in [1000, 4500, 4500] {
@@ -98,7 +93,7 @@ fn measure(runtime: &Runtime) -> Outcome {
     output(Command::new("taskset").args(["-cp", "1"]).args(thread.file_name()))?;
 
     let names = proxies.map(Proxy::name);
-    let columns = ["CPU µs a request", "requests/s", "p50 µs at 4,000/s", "p99 µs at 4,000/s", "MiB resident"];
+    let columns = ["CPU µs a request", "p50 µs at 4,000/s", "p99 µs at 4,000/s", "MiB resident"];
     tabulate("One thread, 64 connections", &columns, ROUNDS, &names, |n| {
         runtime.block_on(costs(&running[n].0, running[n].1))
     })?;

@@ -49,10 +49,11 @@ async fn drain((Kafka { brokers, topic, .. }, readings): &(Kafka, u32), python: 
 
 pub(crate) fn run() -> Outcome {
     let runtime = tokio::runtime::Runtime::new()?;
-    let (small, large) = runtime.block_on(async { (backlog(200_000).await, backlog(2_000_000).await) });
-    let runs = [(&small, false), (&small, true), (&large, false), (&large, true)];
-    let names = ["steadfast, 200,000 readings", "Python, 200,000", "steadfast, 2,000,000", "Python, 2,000,000"];
-    tabulate("Kafka to PostgreSQL", &["rows/s", "MiB at most"], 3, &names, |n| {
-        runtime.block_on(drain(runs[n].0, runs[n].1))
+    [(200_000, 5), (2_000_000, 3)].into_iter().try_for_each(|(readings, rounds)| {
+        let (backlog, title) =
+            (runtime.block_on(backlog(readings)), format!("Kafka to PostgreSQL, {readings} readings"));
+        tabulate(&title, &["rows/s", "MiB at most"], rounds, &["steadfast", "Python"], |n| {
+            runtime.block_on(drain(&backlog, n == 1))
+        })
     })
 }

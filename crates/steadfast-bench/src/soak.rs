@@ -57,8 +57,8 @@ impl System {
         Ok(Self { steadfast, admin, reads, orders, cluster, db, kafka, service, _flaky: flaky })
     }
 
-    /// Gives the keys of the orders that were confirmed and of the jobs that were accepted.
-    async fn round(&self, round: u32) -> Vec<String> {
+    /// Gives the keys of the orders that were confirmed and of the jobs that were accepted, and the reads that succeeded.
+    async fn round(&self, round: u32) -> (Vec<String>, usize) {
         let keyed = async |kind: &str, url: String| {
             let key = |n| format!("{kind}-{round}-{n}");
             let answers =
@@ -76,13 +76,13 @@ impl System {
             tokio::time::sleep(Duration::from_secs(4)).await;
             self.kafka.with_mock(|cluster| _ = cluster.broker_up(1));
         };
-        let (orders, jobs, ..) = tokio::join!(
+        let (orders, jobs, reads, ()) = tokio::join!(
             keyed("order", format!("http://{}/", self.orders)),
             keyed("job", format!("http://{}/v1/queues/hooks/jobs", self.admin)),
             load(10 * EACH / SECONDS, SECONDS, |_| Request::get(format!("http://{}/", self.reads))),
             faults,
         );
-        [orders, jobs].concat()
+        ([orders, jobs].concat(), reads.iter().filter(|read| read.status == 200).count())
     }
 
     async fn usage(&self) -> Outcome<[f64; 3]> {
@@ -92,13 +92,21 @@ impl System {
         Ok([self.steadfast.mib("VmRSS")?, tasks, self.steadfast.open_files()?])
     }
 
-    async fn audit(&self, promised: &[String]) -> Outcome {
+    async fn audit(&self, promised: &[String], reads: usize) -> Outcome {
+        let share = |count: usize, each: u32| count as f64 * 100.0 / f64::from(ROUNDS * each);
+        let (accepted, read) = (share(promised.len(), 2 * EACH), share(reads, 10 * EACH));
+        println!("  {accepted:.1}% of orders and jobs were accepted, and {read:.1}% of reads succeeded");
+        if accepted.min(read) < 70.0 {
+            return Err("more calls failed than the faults explain".into());
+        }
         let unfinished = "SELECT count(*) FROM steadfast_outbox WHERE state NOT IN ('done', 'dead')";
         until("the queue is empty", async || self.db.number(unfinished).await == 0).await;
         let rows = i64::from(ROUNDS * EACH);
         until("every reading has its row", async || self.db.number("SELECT count(*) FROM vitals").await == rows).await;
-        // A job is dead only if its key's outcome is unknown. It is then kept, and so is not lost.
-        let dead = self.db.texts("SELECT idempotency_key FROM steadfast_outbox WHERE state = 'dead'").await;
+        // A job that is dead because its key's outcome is unknown is kept, and so is not lost.
+        let dead = "SELECT idempotency_key FROM steadfast_outbox WHERE state = 'dead'
+            AND id IN (SELECT job FROM steadfast_attempts WHERE answer LIKE '%outcome_unknown%')";
+        let dead = self.db.texts(dead).await;
         let effects: HashSet<_> = self.service.headers("idempotency-key").into_iter().collect();
         let lost = promised.iter().filter(|key| !effects.contains(*key) && !dead.contains(key)).count();
         let doubled = self.service.count() - effects.len();
@@ -106,17 +114,19 @@ impl System {
             "SELECT (SELECT count(*) FROM steadfast_dead_messages) + (SELECT count(*) FROM steadfast_collisions)";
         let (astray, promised, dead) = (self.db.number(astray).await, promised.len(), dead.len());
         println!(
-            "  {promised} orders and jobs accepted: {lost} lost, {doubled} doubled, {dead} dead; {rows} rows, {astray} astray"
+            "  {promised} orders and jobs accepted: {lost} lost, {doubled} doubled, {dead} unknown; {rows} rows, {astray} astray"
         );
         if (lost, doubled, astray) == (0, 0, 0) { Ok(()) } else { Err("work was lost or doubled".into()) }
     }
 }
 
 async fn soak() -> Outcome {
-    let (system, mut promised, mut usage) = (System::start().await?, Vec::new(), Vec::new());
+    let (system, mut promised, mut reads, mut usage) = (System::start().await?, Vec::new(), 0, Vec::new());
     println!("\nSoak: medians of the second and the last quarter");
     for round in 0..ROUNDS {
-        promised.extend(system.round(round).await);
+        let (accepted, read) = system.round(round).await;
+        promised.extend(accepted);
+        reads += read;
         usage.push(system.usage().await?);
     }
     let mut flat = true;
@@ -126,7 +136,7 @@ async fn soak() -> Outcome {
         println!("  {name:<14} {early:>6.1} {late:>6.1}");
         flat &= late <= early * 1.1 + 3.0;
     }
-    system.audit(&promised).await?;
+    system.audit(&promised, reads).await?;
     if flat { Ok(()) } else { Err("the process grew".into()) }
 }
 

@@ -40,5 +40,5 @@ pub mod internal {
     pub use crate::migrations::{FORMAT, migration_script};
     pub use crate::open::Location;
     pub use crate::sql::{Dialect, Sql, USE_INDEXES, Value};
-    pub use crate::store::{PATIENCE, Store, Writer};
+    pub use crate::store::{PATIENCE, Store, Writer, Writing};
 }
