@@ -46,9 +46,11 @@ impl Reader {
         let (mut writing_since, mut commit_at) = (None::<Instant>, Instant::now());
         loop {
             let full = self.gather(if writing_since.is_some() { Duration::ZERO } else { TICK })?;
-            match self.written.recv_timeout(if writing_since.is_some() { TICK } else { Duration::ZERO }) {
+            // Freed at the end of the turn, when the writer has its next batch.
+            let written = self.written.recv_timeout(if writing_since.is_some() { TICK } else { Duration::ZERO });
+            match &written {
                 Ok(spans) => {
-                    self.note_written(&spans);
+                    self.note_written(spans);
                     writing_since = None;
                 }
                 Err(RecvTimeoutError::Timeout) => {}
