@@ -13,7 +13,9 @@ use tower::{Service, ServiceBuilder, ServiceExt};
 use crate::Outcome;
 use crate::report::compare;
 
-const CALLS: u32 = 1_000_000;
+/// A run is some number of these, since the contenders' speeds are far apart.
+const CALLS: u32 = 10_000;
+const SPAN: Duration = Duration::from_millis(200);
 
 fn operation(mut pending: bool) -> impl Future<Output = Result<u32, std::io::Error>> {
     std::future::poll_fn(move |cx| match std::mem::take(&mut pending) {
@@ -51,17 +53,20 @@ fn time<C: AsyncFnMut() -> bool>(threads: usize, may_allocate: bool, make: impl 
         together.wait();
         let runtime = runtime?;
         runtime.block_on(call());
-        let (start, mut succeeded) = (Instant::now(), 0);
+        let (start, mut calls, mut failed) = (Instant::now(), 0, 0);
         let allocations = allocation_counter::measure(|| {
             runtime.block_on(async {
-                for _ in 0..CALLS {
-                    succeeded += u32::from(call().await);
+                while start.elapsed() < SPAN {
+                    for _ in 0..CALLS {
+                        failed += u32::from(!call().await);
+                    }
+                    calls += CALLS;
                 }
             });
         });
-        match (succeeded, allocations.count_total) {
-            (CALLS, count) if may_allocate || count == 0 => Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)),
-            (_, count) => Err(format!("{succeeded} of {CALLS} calls succeeded, with {count} allocations").into()),
+        match (failed, allocations.count_total) {
+            (0, count) if may_allocate || count == 0 => Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(calls)),
+            (_, count) => Err(format!("{failed} of {calls} calls failed, with {count} allocations").into()),
         }
     };
     std::thread::scope(|scope| {
