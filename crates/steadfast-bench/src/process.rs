@@ -48,9 +48,12 @@ impl Process {
         })
     }
 
-    /// The binary that was built beside this one.
+    /// The binary that was built in the folder above this one's.
     pub(crate) fn steadfast(config: &str) -> Outcome<Self> {
-        Self::start(Command::new(std::env::current_exe()?.with_file_name("steadfast")).args(["run", "config"]), config)
+        Self::start(
+            Command::new(std::env::current_exe()?.with_file_name("../steadfast")).args(["run", "config"]),
+            config,
+        )
     }
 
     pub(crate) fn listening(self, address: SocketAddr) -> Outcome<Self> {
