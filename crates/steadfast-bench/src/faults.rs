@@ -71,7 +71,14 @@ async fn all_cases(proxy: Proxy) -> Outcome<Vec<f64>> {
 
 pub(crate) fn run() -> Outcome {
     let runtime = tokio::runtime::Runtime::new()?;
-    let proxies = [Proxy::Steadfast, Proxy::Nginx, Proxy::Haproxy, Proxy::Envoy, Proxy::EnvoyEjecting];
+    let proxies = [
+        Proxy::Steadfast,
+        Proxy::Nginx,
+        Proxy::Haproxy,
+        Proxy::Envoy,
+        Proxy::EnvoyEjecting,
+        Proxy::EnvoyEjectingLonger,
+    ];
     let figures = [
         "dead: load, 1 hop at 10/s",
         "dead: load, 1 hop at 500/s",

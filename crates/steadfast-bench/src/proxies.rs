@@ -12,7 +12,10 @@ pub(crate) enum Proxy {
     Nginx,
     Haproxy,
     Envoy,
+    /// Each ejection lasts as long as steadfast's longest opening.
     EnvoyEjecting,
+    /// Each ejection lasts a second longer than the one before.
+    EnvoyEjectingLonger,
 }
 
 /// nginx as one process, with this in its `http` block.
@@ -33,7 +36,8 @@ impl Proxy {
             Self::Nginx => "nginx, max_fails=0",
             Self::Haproxy => "HAProxy",
             Self::Envoy => "Envoy, 10% budget",
-            Self::EnvoyEjecting => "Envoy, budget and ejection",
+            Self::EnvoyEjecting => "Envoy, budget and 1 s ejections",
+            Self::EnvoyEjectingLonger => "Envoy, budget and growing ejections",
         }
     }
 
@@ -65,8 +69,8 @@ impl Proxy {
                     callers.max(4096)
                 ),
             ),
-            Self::Envoy | Self::EnvoyEjecting => {
-                let config = envoy(listen, upstream, self == Self::EnvoyEjecting);
+            Self::Envoy | Self::EnvoyEjecting | Self::EnvoyEjectingLonger => {
+                let config = envoy(listen, upstream, self);
                 let flags =
                     ["--concurrency", "1", "--disable-hot-restart", "--log-level", "error", "--config-yaml", &config];
                 Process::start(Command::new("envoy").args(flags), "")
@@ -76,15 +80,18 @@ impl Proxy {
     }
 }
 
-fn envoy(listen: SocketAddr, upstream: SocketAddr, ejecting: bool) -> String {
+fn envoy(listen: SocketAddr, upstream: SocketAddr, proxy: Proxy) -> String {
     let address =
         |at: SocketAddr| format!("{{ socket_address: {{ address: {}, port_value: {} }} }}", at.ip(), at.port());
     let (listen, upstream, types) =
         (address(listen), address(upstream), "type.googleapis.com/envoy.extensions.filters");
-    // By default Envoy never ejects a cluster's only host. An ejection lasts as long as steadfast's longest opening.
-    let ejection = "common_lb_config: { healthy_panic_threshold: { value: 0 } }
-    outlier_detection: { consecutive_5xx: 5, interval: 0.1s, max_ejection_percent: 100,
-      base_ejection_time: 1s, max_ejection_time: 1s }";
+    // By default Envoy never ejects a cluster's only host.
+    let longest = if proxy == Proxy::EnvoyEjecting { 1 } else { 300 };
+    let ejection = format!(
+        "common_lb_config: {{ healthy_panic_threshold: {{ value: 0 }} }}
+    outlier_detection: {{ consecutive_5xx: 5, interval: 0.1s, max_ejection_percent: 100,
+      base_ejection_time: 1s, max_ejection_time: {longest}s }}"
+    );
     format!(
         "static_resources:
   listeners:
@@ -107,6 +114,6 @@ fn envoy(listen: SocketAddr, upstream: SocketAddr, ejecting: bool) -> String {
     load_assignment: {{ cluster_name: api, endpoints: [{{ lb_endpoints: [{{ endpoint: {{ address: {upstream} }} }}] }}] }}
     circuit_breakers: {{ thresholds: [{{ retry_budget: {{ budget_percent: {{ value: 10 }} }} }}] }}
     {}",
-        if ejecting { ejection } else { "" }
+        if proxy == Proxy::Envoy { "" } else { &ejection }
     )
 }
