@@ -85,10 +85,10 @@ fn envoy(listen: SocketAddr, upstream: SocketAddr, proxy: Proxy) -> String {
         |at: SocketAddr| format!("{{ socket_address: {{ address: {}, port_value: {} }} }}", at.ip(), at.port());
     let (listen, upstream, types) =
         (address(listen), address(upstream), "type.googleapis.com/envoy.extensions.filters");
-    // By default Envoy never ejects a cluster's only host.
+    // By default Envoy never ejects a cluster's only host, and its workers learn of an ejection up to a second late.
     let longest = if proxy == Proxy::EnvoyEjecting { 1 } else { 300 };
     let ejection = format!(
-        "common_lb_config: {{ healthy_panic_threshold: {{ value: 0 }} }}
+        "common_lb_config: {{ healthy_panic_threshold: {{ value: 0 }}, update_merge_window: 0s }}
     outlier_detection: {{ consecutive_5xx: 5, interval: 0.1s, max_ejection_percent: 100,
       base_ejection_time: 1s, max_ejection_time: {longest}s }}"
     );
