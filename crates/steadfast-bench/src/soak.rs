@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::http::Request;
 use steadfast_testkit::*;
@@ -35,10 +35,12 @@ impl System {
         let (cluster, kafka, network) = (Cluster::start().await, Kafka::mock(4), Relay::start(0.05));
         let (db, service) = (Db::at(format!("{}?sslmode=disable", cluster.url)), Server::statuses(&[200]));
         db.execute("CREATE TABLE vitals (patient_id TEXT, event_time TIMESTAMPTZ, heart_rate INT, PRIMARY KEY (patient_id, event_time))").await;
-        let flaky = Server::start(|seen| match (seen.number / 5000 % 4, seen.number % 100) {
+        // Its outages are by the clock. Counted in requests, they would last as long as a breaker held requests back.
+        let start = Instant::now();
+        let flaky = Server::start(move |seen| match (start.elapsed().as_secs() / 5 % 8, seen.number % 100) {
             (_, 0) => Reply::reset(),
             (_, 1) => Reply::hang(),
-            (0, 2..60) | (_, 2..6) => Reply::status(503),
+            (0, _) | (_, 2..6) => Reply::status(503),
             _ => Reply::status(200).text(vec![b'x'; 2000]),
         });
         let (admin, reads, orders, front) = (free_address()?, free_address()?, free_address()?, free_address()?);
@@ -96,9 +98,6 @@ impl System {
         let share = |count: usize, each: u32| count as f64 * 100.0 / f64::from(ROUNDS * each);
         let (accepted, read) = (share(promised.len(), 2 * EACH), share(reads, 10 * EACH));
         println!("  {accepted:.1}% of orders and jobs were accepted, and {read:.1}% of reads succeeded");
-        if accepted.min(read) < 70.0 {
-            return Err("more calls failed than the faults explain".into());
-        }
         let unfinished = "SELECT count(*) FROM steadfast_outbox WHERE state NOT IN ('done', 'dead')";
         until("the queue is empty", async || self.db.number(unfinished).await == 0).await;
         let rows = i64::from(ROUNDS * EACH);
@@ -116,7 +115,11 @@ impl System {
         println!(
             "  {promised} orders and jobs accepted: {lost} lost, {doubled} doubled, {dead} unknown; {rows} rows, {astray} astray"
         );
-        if (lost, doubled, astray) == (0, 0, 0) { Ok(()) } else { Err("work was lost or doubled".into()) }
+        match (lost, doubled, astray) {
+            (0, 0, 0) if accepted.min(read) >= 70.0 => Ok(()),
+            (0, 0, 0) => Err("more calls failed than the faults explain".into()),
+            _ => Err("work was lost or doubled".into()),
+        }
     }
 }
 
