@@ -68,8 +68,6 @@ impl System {
             Vec::from_iter((0..EACH).filter(|&n| answers[n as usize].status < 300).map(key))
         };
         let faults = async {
-            let readings = round * EACH..(round + 1) * EACH;
-            self.kafka.send(readings.clone().chain(readings.step_by(10)).map(reading)).await;
             match round % 3 {
                 0 => self.cluster.restart().await,
                 1 => self.kafka.with_mock(|cluster| _ = cluster.broker_down(1)),
@@ -85,6 +83,15 @@ impl System {
             faults,
         );
         ([orders, jobs].concat(), reads.iter().filter(|read| read.status == 200).count())
+    }
+
+    /// Apart from the rounds, since a producer can take a minute to find a broker that has come back.
+    async fn send_readings(&self) {
+        let mut pace = tokio::time::interval(Duration::from_secs(SECONDS.into()));
+        for readings in (0..ROUNDS).map(|round| round * EACH..(round + 1) * EACH) {
+            pace.tick().await;
+            self.kafka.send(readings.clone().chain(readings.step_by(10)).map(reading)).await;
+        }
     }
 
     async fn usage(&self) -> Outcome<[f64; 3]> {
@@ -126,12 +133,16 @@ impl System {
 async fn soak() -> Outcome {
     let (system, mut promised, mut reads, mut usage) = (System::start().await?, Vec::new(), 0, Vec::new());
     println!("\nSoak: medians of the second and the last quarter");
-    for round in 0..ROUNDS {
-        let (accepted, read) = system.round(round).await;
-        promised.extend(accepted);
-        reads += read;
-        usage.push(system.usage().await?);
-    }
+    let rounds = async {
+        for round in 0..ROUNDS {
+            let (accepted, read) = system.round(round).await;
+            promised.extend(accepted);
+            reads += read;
+            usage.push(system.usage().await?);
+        }
+        Outcome::Ok(())
+    };
+    tokio::join!(rounds, system.send_readings()).0?;
     let mut flat = true;
     for (what, name) in ["MiB resident", "tasks", "open files"].into_iter().enumerate() {
         let quarters: Vec<_> = usage.chunks(ROUNDS as usize / 4).collect();
