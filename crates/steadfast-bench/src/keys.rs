@@ -70,7 +70,7 @@ async fn in_front(store: Store) -> Outcome<f64> {
         let (front, guard, tasks) = (front.clone(), guard.clone(), tasks.clone());
         async move {
             let mut request = keyed()?;
-            let admitted = guard.admit::<_, ()>(&mut request).map_err(|_| "rejected")?;
+            let admitted = guard.admit::<_, ()>(&mut request, 0).map_err(|_| "rejected")?;
             let Reading::Keyed(claim, request) = front.read::<_, ()>(request).await else {
                 return Err("not keyed".into());
             };

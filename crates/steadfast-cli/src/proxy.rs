@@ -35,6 +35,9 @@ pub(crate) struct Flags {
     /// The time for all attempts [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
     deadline: Option<Duration>,
+    /// How long calls wait while the upstream is away, as during a restart; 0 turns that off [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
+    hold: Option<Duration>,
     /// The longest silence within a body [default: 5min]
     #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
     idle_timeout: Option<Duration>,
@@ -97,6 +100,8 @@ impl Flags {
             set(&mut settings.timeout, self.timeout);
             set(&mut settings.deadline, self.deadline);
             set(&mut settings.max_in_flight, self.max_in_flight);
+            settings.hold.iter_mut().for_each(|hold| set(&mut hold.duration, self.hold));
+            settings.hold.take_if(|hold| hold.duration.is_zero());
         });
         let rules = Rules::with(|rules| {
             set(&mut rules.retry_on, self.retry_on.map(|statuses| statuses.0));

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::check::outbound::{origins, what_is_retried};
+use crate::check::outbound::{origins, what_is_done};
 use crate::config::{Config, Place, Placed};
 use crate::exit::Exit;
 use crate::output::spell;
@@ -71,7 +71,7 @@ impl Running {
         for Placed { value, place } in &config.outbound {
             let route = Route::outbound(value.clone(), links.clone(), &queues)?;
             bound.push(Bound::new(route).map_err(|error| cannot_listen(place, value.listen, &error))?);
-            summaries.push(("outbound", origins(&value.upstream), what_is_retried(value)));
+            summaries.push(("outbound", origins(&value.upstream), what_is_done(value)));
         }
         for Placed { value, place } in &config.inbound {
             let route = Route::inbound(value.clone(), links.clone(), store.as_ref()).map_err(Exit::failure)?;
@@ -127,6 +127,7 @@ impl Running {
     async fn drain(&self) {
         self.draining.cancel();
         self.workers.close();
+        self.server.close_holds();
         tokio::join!(self.server.drain_inbound(), self.workers.wait());
         // Last, since the requests under way may have needed them.
         self.server.drain_outbound().await;

@@ -37,6 +37,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         Rules::default().judge(status, given);
     }
     headers::status_of(&response);
-    let _ = Guard::default().admit::<(), ()>(&mut request);
+    let _ = Guard::default().admit::<(), ()>(&mut request, 0);
     steadfast_proxy::read_every_header(request);
 });

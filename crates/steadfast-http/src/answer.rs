@@ -40,6 +40,10 @@ impl<B> Answer<B> {
         self.passed.as_mut()
     }
 
+    pub fn into_passed(self) -> Option<B> {
+        self.passed
+    }
+
     pub fn own(bytes: Bytes) -> Self {
         Self { passed: None, own: bytes, trailers: None }
     }

@@ -1,17 +1,19 @@
-//! A request with a streamed body, as an operation for the driver.
+//! A request as an operation for the driver. The proxy and every client layer differ only in their transport.
 
 use std::borrow::Borrow;
+use std::task::Context;
 
+use bytes::Bytes;
 use http::{Request, Response, request};
 use http_body::Body;
-use steadfast::internal::{Ending, EndpointId, Health, Operation, Safety, Turn};
+use steadfast::internal::{Ending, EndpointId, Health, Operation, Safety, Turn, Waits};
 use steadfast::{Stop, Verdict};
 use tokio::time::Instant;
 
 use crate::exchange::Exchange;
 use crate::failure::Failure;
 use crate::problem::Problem;
-use crate::replay::{Replay, Upload};
+use crate::replay::{Replay, Unkept, Upload};
 use crate::{Answer, Rules};
 
 /// Something that sends one request, once.
@@ -38,6 +40,16 @@ pub trait Transport<B> {
     fn endpoint_name(&self, _endpoint: EndpointId) -> Option<String> {
         None
     }
+
+    /// Whether it follows redirects by itself, so that a refusal may come after a write that has done its work.
+    fn may_follow_redirects(&self) -> bool {
+        false
+    }
+
+    /// Whether it has a request body of its own, and that cannot be sent again.
+    fn is_used_up(&self) -> bool {
+        false
+    }
 }
 
 /// One HTTP call over a transport.
@@ -48,6 +60,7 @@ pub struct HttpCall<R, B, T> {
     transport: T,
     /// Why the latest attempt got no answer.
     failure: Option<Failure>,
+    waits: Waits,
 }
 
 /// How an HTTP call ended.
@@ -65,12 +78,18 @@ pub struct Concluded<B, A, E> {
 impl<R: Borrow<Rules>, B: Body, T> HttpCall<R, B, T> {
     /// A call that the caller will wait for until `deadline`.
     pub fn new(rules: R, request: Request<B>, deadline: Option<Instant>, transport: T) -> Self {
-        Self::build(rules, request, deadline, transport, |exchange| exchange)
+        Self::of(Exchange::of(rules, &request, deadline), request, transport)
     }
 
     /// A call by a hop that only forwards.
     pub fn forwarding(rules: R, request: Request<B>, deadline: Option<Instant>, transport: T) -> Self {
-        Self::build(rules, request, deadline, transport, Exchange::forwarding)
+        Self::of(Exchange::of(rules, &request, deadline).forwarding(), request, transport).waiting(Waits::IfAway)
+    }
+
+    /// The same call, with another rule for when it waits in a hold.
+    #[must_use]
+    pub fn waiting(self, waits: Waits) -> Self {
+        Self { waits, ..self }
     }
 
     /// Another handle on its request body.
@@ -78,21 +97,14 @@ impl<R: Borrow<Rules>, B: Body, T> HttpCall<R, B, T> {
         self.upload.share()
     }
 
-    fn build(
-        rules: R,
-        request: Request<B>,
-        deadline: Option<Instant>,
-        transport: T,
-        role: impl FnOnce(Exchange<R>) -> Exchange<R>,
-    ) -> Self {
+    pub(crate) fn of(exchange: Exchange<R>, request: Request<B>, transport: T) -> Self {
         let (head, body) = request.into_parts();
-        let view = (&head.method, head.uri.path(), &head.headers);
-        let exchange = role(Exchange::new(rules, view, body.size_hint().exact(), deadline));
-        Self { upload: Upload::new(body, exchange.replay_limit()), exchange, head, transport, failure: None }
+        let upload = Upload::new(body, exchange.replay_limit());
+        Self { upload, exchange, head, transport, failure: None, waits: Waits::IfAwayOrSilent }
     }
 }
 
-impl<R: Borrow<Rules>, B, T: Transport<B>> Operation for HttpCall<R, B, T> {
+impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for HttpCall<R, B, T> {
     type Output = Result<Response<T::Body>, T::Error>;
     type Future = T::Future;
     type Result = Concluded<B, T::Body, T::Error>;
@@ -112,20 +124,29 @@ impl<R: Borrow<Rules>, B, T: Transport<B>> Operation for HttpCall<R, B, T> {
         let failure = match output {
             Some(Ok(response)) => {
                 self.failure = None;
-                return self.exchange.judge(response.status(), response.headers());
+                return self.exchange.judge(
+                    response.status(),
+                    response.headers(),
+                    self.transport.may_follow_redirects(),
+                );
             }
             _ if self.upload.broke() => Failure::UploadBroke,
             Some(Err(error)) => self.transport.failure(error),
             None if self.upload.awaits_caller() && !self.exchange.caller_has_given_up() => Failure::UploadStalled,
             None => Failure::Timeout,
         };
-        let verdict = self.failure.insert(failure).verdict();
+        let mut verdict = self.failure.insert(failure).verdict();
+        verdict.did_no_work &= !self.transport.may_follow_redirects();
         // An upstream may well hang up on a caller that is slow to send.
         if self.upload.awaits_caller() { verdict.with_health(Health::Unknown) } else { verdict }
     }
 
     fn safety(&self) -> Safety {
-        if self.upload.is_used_up() { Safety::Unrepeatable } else { self.exchange.safety }
+        if self.upload.is_used_up() || self.transport.is_used_up() {
+            Safety::Unrepeatable
+        } else {
+            self.exchange.safety
+        }
     }
 
     fn finish(&mut self, mut ending: Ending<Self::Output>) -> Self::Result {
@@ -162,5 +183,19 @@ impl<R: Borrow<Rules>, B, T: Transport<B>> Operation for HttpCall<R, B, T> {
 
     fn awaits_input(&self) -> bool {
         self.upload.awaits_caller()
+    }
+
+    fn waits(&self) -> Waits {
+        self.waits
+    }
+
+    fn keep_waiting(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        self.upload.read_ahead(cx).map_err(|unkept| match unkept {
+            Unkept::NoMemory => Stop::HoldFull,
+            Unkept::Broke => {
+                self.failure = Some(Failure::UploadBroke);
+                Stop::Permanent
+            }
+        })
     }
 }

@@ -3,9 +3,10 @@
 use std::borrow::Borrow;
 use std::fmt::Write;
 
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use steadfast::internal::{Ending, Health, Kind, Safety, Turn};
-use steadfast::{Stop, Verdict};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use http_body::Body;
+use steadfast::Verdict;
+use steadfast::internal::{Ending, Kind, Presence, Rejection, Safety, Turn};
 use tokio::time::Instant;
 
 use crate::headers::{CALL_TOKEN, PROXY_STATUS, REFUSED, REQUEST_TIMEOUT_MS, RETRY_COUNT, SHOULD_RETRY, millis};
@@ -43,10 +44,15 @@ impl<R: Borrow<Rules>> Exchange<R> {
         Self { rules, safety, grpc, retries: true, token, caller_deadline, stream_deadline, tells_time }
     }
 
+    pub(crate) fn of<B: Body>(rules: R, request: &Request<B>, caller_deadline: Option<Instant>) -> Self {
+        let view = (request.method(), request.uri().path(), request.headers());
+        Self::new(rules, view, request.body().size_hint().exact(), caller_deadline)
+    }
+
     /// Makes this the exchange of a hop that only forwards.
     #[must_use]
     pub(crate) fn forwarding(self) -> Self {
-        Self { retries: false, token: None, safety: Safety::Unrepeatable, ..self }
+        Self { retries: false, token: None, safety: Safety::UntilSent, ..self }
     }
 
     pub(crate) fn caller_has_given_up(&self) -> bool {
@@ -76,32 +82,39 @@ impl<R: Borrow<Rules>> Exchange<R> {
         }
     }
 
-    pub(crate) fn judge(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
+    /// What an answer means. If the client may have followed a redirect, only an echo proves that no work was done.
+    pub(crate) fn judge(&self, status: StatusCode, headers: &HeaderMap, may_be_redirected: bool) -> Verdict {
         let mut verdict = self.rules.borrow().judge(status, headers);
+        verdict.did_no_work &= !may_be_redirected;
         if verdict.kind == Kind::Transient && headers.contains_key(REFUSED) {
-            verdict.did_no_work |= self.is_echoed(headers);
+            verdict.did_no_work |= self.token.as_ref().is_some_and(|token| token == headers[REFUSED]);
             // A guard's refusal shows a live replica that is busy. A sidecar's own error shows a service that is down.
-            if !headers.contains_key(PROXY_STATUS) {
-                verdict.health = Health::Declined;
-            }
+            (verdict.health, verdict.presence) = match headers.contains_key(PROXY_STATUS) {
+                true => (verdict.health, Presence::Unreachable),
+                false => (Rejection::Busy.verdict().health, Presence::Answered),
+            };
         }
         verdict
     }
 
-    pub(crate) fn is_echoed(&self, headers: &HeaderMap) -> bool {
-        self.token.as_ref().zip(headers.get(REFUSED)).is_some_and(|(token, echo)| token == echo)
-    }
-
     /// Writes how the call ended on the answer that its caller gets. `error` is set when that answer is our own.
     pub(crate) fn conclude<T>(&self, headers: &mut HeaderMap, ending: &Ending<T>, error: Option<&str>) {
-        if self.retries && (ending.stop.is_some() || ending.attempts > 1) {
+        let mut parameters = error.map(|error| format!("; error={error}")).unwrap_or_default();
+        if self.retries && (ending.stop.is_some() || ending.attempts > 1 || ending.held.is_some()) {
             headers.remove(REFUSED);
-            explain(headers, error, Some((ending.attempts, ending.stop)));
+            let _ = write!(parameters, "; attempts={}", ending.attempts);
             if ending.gave_up {
                 mark_dont_retry(headers);
             }
-        } else if error.is_some() {
-            explain(headers, error, None);
+        }
+        if let Some(held) = ending.held {
+            let _ = write!(parameters, "; held_ms={}", held.as_millis());
+        }
+        if let Some(stop) = ending.stop.filter(|_| self.retries) {
+            let _ = write!(parameters, "; stop={}", stop.as_str());
+        }
+        if !parameters.is_empty() {
+            add_proxy_status(headers, &parameters);
         }
     }
 }
@@ -118,19 +131,13 @@ pub(crate) fn describe(status: StatusCode, headers: &HeaderMap) -> String {
         .map_or_else(|| format!("status {}", status.as_u16()), |code| format!("grpc-status {code}"))
 }
 
-/// Adds this hop to `Proxy-Status`.
-pub fn explain(headers: &mut HeaderMap, error: Option<&str>, call: Option<(u32, Option<Stop>)>) {
-    let mut entry = String::from("steadfast");
-    if let Some(error) = error {
-        let _ = write!(entry, "; error={error}");
-    }
-    if let Some((attempts, stop)) = call {
-        let _ = write!(entry, "; attempts={attempts}");
-        if let Some(stop) = stop {
-            let _ = write!(entry, "; stop={}", stop.as_str());
-        }
-    }
-    if let Ok(entry) = entry.try_into() {
+/// Adds this hop to `Proxy-Status`, with the error that it made, if any.
+pub fn explain(headers: &mut HeaderMap, error: Option<&str>) {
+    add_proxy_status(headers, &error.map(|error| format!("; error={error}")).unwrap_or_default());
+}
+
+fn add_proxy_status(headers: &mut HeaderMap, parameters: &str) {
+    if let Ok(entry) = format!("steadfast{parameters}").try_into() {
         headers.append(PROXY_STATUS, entry);
     }
 }

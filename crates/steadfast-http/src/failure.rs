@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use steadfast::Verdict;
-use steadfast::internal::Health;
+use steadfast::internal::{Health, Presence};
 
 use crate::problem::Problem;
 
@@ -38,8 +38,11 @@ impl Failure {
     /// What it means to the rules.
     pub fn verdict(self) -> Verdict {
         match self {
-            Self::Dns | Self::Connect | Self::ConnectTimeout | Self::Handshake | Self::NotSent => Verdict::REFUSED,
-            Self::Lost | Self::Timeout => Verdict::TRANSIENT,
+            Self::Dns | Self::Connect | Self::ConnectTimeout => Verdict::UNREACHABLE,
+            // A port forwarder with nothing behind it, such as Docker's, accepts a connection and then closes it.
+            Self::Handshake | Self::NotSent => Verdict::REFUSED.with_presence(Presence::Unavailable),
+            Self::Lost => Verdict::UNAVAILABLE,
+            Self::Timeout => Verdict::TRANSIENT.with_presence(Presence::Unknown),
             // No retry mends a certificate, but an endpoint with a bad one should yield to its peers.
             Self::Certificate => Verdict::PERMANENT.with_health(Health::Declined),
             Self::UploadBroke | Self::UploadStalled | Self::Other => Verdict::PERMANENT.with_health(Health::Unknown),

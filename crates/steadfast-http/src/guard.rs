@@ -1,21 +1,21 @@
 //! A server's side of a chain: an in-flight limit, the caller's deadline, and the "don't retry" mark.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::{HeaderMap, HeaderValue, Request, Response};
-use parking_lot::Mutex;
 use steadfast::Stop;
-use steadfast::internal::{InFlight, RetryCounts, Time, keep_a_tenth};
+use steadfast::internal::{GuardSize, Rejection, keep_a_tenth};
 use tokio::time::Instant;
 
 use crate::exchange::mark_dont_retry;
 use crate::headers::{REFUSED, drop_counts_and_times, retry_count, sender_waits, take_token};
 use crate::problem::Problem;
+use crate::slot::{Shared, Slot};
 use crate::{Answer, grpc};
 
 /// A layer for a server (axum, hyper or tonic) that keeps it working under overload and links it into a chain.
 ///
+/// - [By default](Guard::default) it finds its own limit, from how long callers wait and how fast the handlers answer.
 /// - Over its limit it rejects at once with a 503, which invites a try at another replica. If 5% of recent requests
 ///   were retries, the other replicas are rejecting too, and it says "don't retry".
 /// - It starts no work on an expired request, and runs the handler in a [`Context`](steadfast::Context), so that every
@@ -29,23 +29,16 @@ pub struct Guard {
     trust_caller: bool,
 }
 
-#[derive(Debug)]
-struct Shared {
-    origin: Instant,
-    in_flight: InFlight,
-    counts: Mutex<RetryCounts>,
-    admitted: AtomicU64,
-    busy: AtomicU64,
-    overloaded: AtomicU64,
-    expired: AtomicU64,
-}
-
 /// A guard's counters and state at one moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GuardSnapshot {
     /// Requests under way.
     pub in_flight: u32,
+    /// The most requests that it lets through at once, at present.
+    pub limit: u32,
+    /// Requests that wait for their turn.
+    pub waiting: u32,
     /// Requests let through.
     pub admitted: u64,
     /// Requests rejected with a plain 503.
@@ -58,17 +51,7 @@ pub struct GuardSnapshot {
     pub retry_counts: [u64; 4],
 }
 
-/// A request's place under the limit.
-#[derive(Debug)]
-pub struct Slot(Arc<Shared>);
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.0.in_flight.leave();
-    }
-}
-
-/// A request that may go on.
+/// A request that may go on once its slot says that it is its turn.
 #[derive(Debug)]
 pub struct Admitted {
     /// Its place.
@@ -88,25 +71,43 @@ impl NoWork {
     pub fn write(self, headers: &mut HeaderMap) {
         headers.insert(REFUSED, self.0);
     }
+
+    /// A proof that no caller's token matches, for a request that may have done some work.
+    pub(crate) fn unproven() -> Self {
+        Self(HeaderValue::from_static("-"))
+    }
+
+    /// The answer to a request that a guard turns away.
+    pub fn reject<A>(self, rejection: Rejection, grpc: bool) -> Response<Answer<A>> {
+        let mut response = Problem::not_admitted(Stop::Overloaded).response(grpc);
+        self.write(response.headers_mut());
+        if rejection == Rejection::Overloaded {
+            mark_dont_retry(response.headers_mut());
+        }
+        response
+    }
 }
 
 impl Default for Guard {
-    /// A limit of 1,024, which bounds memory but is too high to protect most services. See [`Guard::new`].
+    /// A guard that sizes itself. It rejects only past 1,024 requests, or when callers are giving up on a service that
+    /// has a queue. While a queue grows, it may also make a handler wait before its first poll.
     fn default() -> Self {
-        Self::new(1024)
+        Self::sized(GuardSize::Automatic)
     }
 }
 
 impl Guard {
-    /// A guard that admits `max_in_flight` requests at once.
+    /// A guard that admits `max_in_flight` requests at once, whatever happens.
     ///
     /// An admitted request waits for about `max_in_flight` ÷ capacity. To keep that well within the callers' timeout,
     /// take a fifth of capacity × timeout: 100 for 500 requests a second and 1 s.
     pub fn new(max_in_flight: u32) -> Self {
-        let [admitted, busy, overloaded, expired] = Default::default();
-        let (origin, in_flight) = (Instant::now(), InFlight::new(max_in_flight));
-        let shared = Shared { origin, in_flight, counts: Mutex::default(), admitted, busy, overloaded, expired };
-        Self { shared: Arc::new(shared), trust_caller: true }
+        Self::sized(GuardSize::Fixed(max_in_flight))
+    }
+
+    #[doc(hidden)]
+    pub fn sized(size: GuardSize) -> Self {
+        Self { shared: Arc::new(Shared::new(size)), trust_caller: true }
     }
 
     /// With `false`, for a public edge, the caller's counting and timing headers are dropped. Default: `true`.
@@ -117,45 +118,42 @@ impl Guard {
 
     /// Its counters and state, for metrics.
     pub fn snapshot(&self) -> GuardSnapshot {
-        let shared = &*self.shared;
-        GuardSnapshot {
-            in_flight: shared.in_flight.count(),
-            admitted: shared.admitted.load(Relaxed),
-            busy: shared.busy.load(Relaxed),
-            overloaded: shared.overloaded.load(Relaxed),
-            expired: shared.expired.load(Relaxed),
-            retry_counts: shared.counts.lock().histogram(Time::ZERO + shared.origin.elapsed()),
-        }
+        let now = self.shared.time(Instant::now());
+        self.shared.locked(|state| GuardSnapshot {
+            in_flight: state.rules.in_flight(),
+            limit: state.rules.limit(),
+            waiting: state.rules.waiting(),
+            admitted: state.rules.admitted,
+            busy: state.rules.busy,
+            overloaded: state.rules.overloaded,
+            expired: state.expired,
+            retry_counts: state.rules.retry_counts(now),
+        })
     }
 
+    /// `extra` raises the limit, for requests that will only wait in a hold behind the guard.
     #[doc(hidden)]
-    pub fn admit<B, A>(&self, request: &mut Request<B>) -> Result<Admitted, Box<Response<Answer<A>>>> {
-        let refusal = NoWork(take_token(request).unwrap_or(HeaderValue::from_static("-")));
+    pub fn admit<B, A>(&self, request: &mut Request<B>, extra: u32) -> Result<Admitted, Box<Response<Answer<A>>>> {
+        let refusal = take_token(request).map_or_else(NoWork::unproven, NoWork);
         if !self.trust_caller {
             drop_counts_and_times(request.headers_mut());
         }
-        let (shared, headers, instant) = (&*self.shared, request.headers(), Instant::now());
-        let now = Time::ZERO + (instant - shared.origin);
-        shared.counts.lock().record(now, retry_count(headers));
-        let waits = sender_waits(headers);
-        if waits.is_some_and(|waits| waits.is_zero()) {
-            shared.expired.fetch_add(1, Relaxed);
-            return Err(Problem::not_admitted(Stop::Deadline).response(grpc::is_grpc(headers)).into());
+        let (headers, instant) = (request.headers(), Instant::now());
+        let (now, count, waits) = (self.shared.time(instant), retry_count(headers), sender_waits(headers));
+        let is_expired = waits.is_some_and(|waits| waits.is_zero());
+        let arrived = self.shared.locked(|state| {
+            state.rules.count(count, now);
+            state.expired += u64::from(is_expired);
+            (!is_expired).then(|| state.rules.arrive(extra, now))
+        });
+        match arrived {
+            Some(Ok(visit)) => {
+                let deadline = waits.map(|waits| instant + keep_a_tenth(waits));
+                Ok(Admitted { slot: Slot::new(self.shared.clone(), visit), deadline, refusal })
+            }
+            Some(Err(rejection)) => Err(refusal.reject(rejection, grpc::is_grpc(headers)).into()),
+            None => Err(Problem::not_admitted(Stop::Deadline).response(grpc::is_grpc(headers)).into()),
         }
-        if shared.in_flight.enter() {
-            shared.admitted.fetch_add(1, Relaxed);
-            let deadline = waits.map(|waits| instant + keep_a_tenth(waits));
-            return Ok(Admitted { slot: Slot(self.shared.clone()), deadline, refusal });
-        }
-        let mut rejection = Problem::not_admitted(Stop::Overloaded).response(grpc::is_grpc(headers));
-        refusal.write(rejection.headers_mut());
-        if shared.counts.lock().is_overloaded(now) {
-            shared.overloaded.fetch_add(1, Relaxed);
-            mark_dont_retry(rejection.headers_mut());
-        } else {
-            shared.busy.fetch_add(1, Relaxed);
-        }
-        Err(rejection.into())
     }
 }
 

@@ -2,7 +2,8 @@
 //! a chain retries, and deadlines shrink on the way down, with no code in the handlers.
 //!
 //! GET, HEAD, OPTIONS, PUT and DELETE are retried on a 500, 502, 503, 504 or 529, a timeout or a connection error.
-//! Other requests are retried only if they provably did no work, or as [`Rules`] allows.
+//! Other requests are retried only if they provably did no work, or as [`Rules`] allows. While a server is
+//! away, as during a restart, requests of any method wait for it in a [hold](steadfast::HoldSettings).
 //!
 //! # reqwest and axum
 //!
@@ -17,7 +18,7 @@
 //! let client = reqwest_middleware::ClientBuilder::new(client).with(Middleware::default()).build();
 //!
 //! let stock = async move || client.get("http://stock.internal/hat").send().await.is_ok().to_string();
-//! let app: axum::Router = axum::Router::new().route("/", axum::routing::get(stock)).layer(Guard::new(100));
+//! let app: axum::Router = axum::Router::new().route("/", axum::routing::get(stock)).layer(Guard::default());
 //! # }
 //! ```
 //!
@@ -54,7 +55,7 @@
 //!     .map_request(|request: http::Request<Replay<Body>>| request.map(Body::new))
 //!     .service(Channel::from_static("http://stock.internal").connect_lazy());
 //!
-//! let server = Server::builder().layer(Guard::new(100));
+//! let server = Server::builder().layer(Guard::default());
 //! # Ok(()) }
 //! ```
 // With no client feature, a part of what the clients share has no user.
@@ -81,6 +82,7 @@ mod reqwest_layer;
 mod rules;
 #[cfg(feature = "tower")]
 mod server_layer;
+mod slot;
 #[cfg(feature = "internal-tls")]
 mod tls;
 mod tls_files;
@@ -112,13 +114,14 @@ pub mod internal {
     pub use crate::exchange::{explain, mark_dont_retry};
     pub use crate::failure::{Failure, causes};
     pub use crate::grpc::{is_grpc, status_of};
-    pub use crate::guard::{Admitted, NoWork, Slot, is_server_error, pass_up};
+    pub use crate::guard::{Admitted, NoWork, is_server_error, pass_up};
     pub use crate::headers::*;
     pub use crate::holding::Holding;
     pub use crate::problem::Problem;
     pub use crate::replay::Upload;
     #[cfg(feature = "reqwest")]
     pub use crate::reqwest_layer::reqwest_failure;
+    pub use crate::slot::Slot;
     pub use crate::tls_files::TlsFiles;
     #[cfg(feature = "internal-tls")]
     pub use crate::{tls::TlsError, tls_watch::TlsWatch};

@@ -12,7 +12,7 @@ const MAX_ORIGINS: usize = 1024;
 
 /// Safe retries for an HTTP or gRPC client: a tower layer for hyper and tonic, and middleware for reqwest.
 ///
-/// Each origin has its own budget, breaker and in-flight limit, which clones share. The 1,024 origins used last are
+/// Each origin has its own budget, breaker, hold and in-flight limit, which clones share. The 1,024 origins used last are
 /// remembered. A tonic channel does not show its origin, so give each channel a `Middleware` of its own.
 ///
 /// An answer is always passed on, a last 503 too. A call that ends with none fails with a
@@ -42,6 +42,7 @@ impl Middleware {
 
     /// Says that the reqwest client was built with `redirect(Policy::none())`, so a write that could not connect, or
     /// got a status in `refused_on`, is retried. Otherwise it is not: the redirect after a finished write looks the same.
+    /// So without this, the writes that find out whether a restarting server is back fail, and only the others wait.
     #[must_use]
     pub fn follows_no_redirects(self) -> Self {
         Self { follows_no_redirects: true, ..self }

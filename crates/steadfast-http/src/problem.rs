@@ -39,6 +39,16 @@ impl Problem {
             Stop::Overloaded => {
                 Self::new(503, "connection_limit_reached", "too many requests are in flight; nothing was done")
             }
+            Stop::Unavailable => Self::new(
+                503,
+                "destination_unavailable",
+                "the upstream is away, and the call could wait no longer; nothing was sent",
+            ),
+            Stop::HoldFull => Self::new(
+                503,
+                "destination_unavailable",
+                "the upstream is away, and there is no room for more calls to wait; nothing was sent",
+            ),
             _ => Self::new(
                 503,
                 "destination_unavailable",

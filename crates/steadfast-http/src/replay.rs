@@ -1,5 +1,5 @@
-//! A request body that can be sent again. It is never read ahead: what an attempt reads is copied as it passes, up to
-//! a limit, and the next attempt reads that copy before it goes on with the source.
+//! A request body that can be sent again. What an attempt reads is copied as it passes, up to a limit, and the next
+//! attempt reads that copy before it goes on with the source. It is read ahead only while its call waits in a hold.
 
 use std::fmt;
 use std::pin::Pin;
@@ -18,6 +18,14 @@ use crate::BoxError;
 /// The most memory that all the copies in a process take together.
 pub(crate) const TOTAL_LIMIT: usize = 64 << 20;
 static TOTAL: AtomicUsize = AtomicUsize::new(0);
+/// The most of a body that is read ahead. It is also the most that HTTP/2 buffers of a body that is not being read.
+const READ_AHEAD: usize = 1 << 20;
+
+/// Why a waiting call's body cannot be kept.
+pub(crate) enum Unkept {
+    NoMemory,
+    Broke,
+}
 
 /// A caller's request body, shared by the attempts of its call.
 pub struct Upload<B>(Option<Arc<Mutex<Shared<B>>>>);
@@ -43,35 +51,50 @@ struct Shared<B> {
     /// Set while that attempt waits for the source.
     waiting: Option<Waker>,
     read_at: Option<Instant>,
+    /// Stands for the part of a waiting call's body that its connection may be buffering.
+    unread: Option<Reserved>,
 }
 
-/// Bytes that count towards [`TOTAL_LIMIT`]. They are copied because a small chunk can pin a large read buffer.
+/// Memory that counts towards [`TOTAL_LIMIT`].
+#[derive(Default)]
+struct Reserved(usize);
+
+impl Reserved {
+    fn grow_to(&mut self, wanted: usize) -> bool {
+        let reserve = |total: usize| Some(total + wanted - self.0).filter(|&total| total <= TOTAL_LIMIT);
+        let is_granted = TOTAL.fetch_update(Relaxed, Relaxed, reserve).is_ok();
+        if is_granted {
+            self.0 = wanted;
+        }
+        is_granted
+    }
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        TOTAL.fetch_sub(self.0, Relaxed);
+    }
+}
+
+/// The bytes of a body so far. They are copied because a small chunk can pin a large read buffer.
 #[derive(Default)]
 struct Kept {
     bytes: Vec<u8>,
-    reserved: usize,
+    reserved: Reserved,
 }
 
 impl Kept {
     fn push(&mut self, chunk: &[u8], limit: usize) -> bool {
         let needed = self.bytes.len() + chunk.len();
-        if needed > self.reserved {
-            let wanted = needed.max(self.reserved * 2).min(limit);
-            let reserve = |total: usize| Some(total + wanted - self.reserved).filter(|&total| total <= TOTAL_LIMIT);
-            if needed > limit || TOTAL.fetch_update(Relaxed, Relaxed, reserve).is_err() {
+        if needed > self.reserved.0 {
+            let wanted = needed.max(self.reserved.0 * 2).min(limit);
+            if needed > limit || !self.reserved.grow_to(wanted) {
                 return false;
             }
             self.bytes.reserve_exact(wanted - self.bytes.len());
-            self.reserved = wanted;
         }
         self.bytes.extend_from_slice(chunk);
         true
-    }
-}
-
-impl Drop for Kept {
-    fn drop(&mut self) {
-        TOTAL.fetch_sub(self.reserved, Relaxed);
     }
 }
 
@@ -93,7 +116,41 @@ impl<B: Body> Upload<B> {
             attempt: 0,
             waiting: None,
             read_at: None,
+            unread: None,
         }))))
+    }
+}
+
+impl<B: Body<Data = Bytes>> Upload<B> {
+    /// Reads what has arrived of a waiting call's body. A server sees its caller hang up only after the body's end, and
+    /// this also makes the memory of waiting calls count towards one limit.
+    pub(crate) fn read_ahead(&self, cx: &mut Context<'_>) -> Result<(), Unkept> {
+        let Some(shared) = &self.0 else { return Ok(()) };
+        let shared = &mut *shared.lock();
+        while !shared.ended && shared.unread.is_none() {
+            let kept = shared.kept.as_mut().ok_or(Unkept::NoMemory)?;
+            let known_length = shared.source.size_hint().lower().saturating_add(kept.bytes.len() as u64);
+            if known_length > READ_AHEAD as u64 {
+                return shared.unread.insert(Reserved(0)).grow_to(READ_AHEAD).then_some(()).ok_or(Unkept::NoMemory);
+            }
+            let Poll::Ready(frame) = shared.source.as_mut().poll_frame(cx) else { break };
+            match frame.map(|frame| frame.map(Frame::into_data)) {
+                Some(Ok(Ok(chunk))) if kept.push(&chunk, READ_AHEAD.max(kept.bytes.len() + chunk.len())) => {
+                    shared.ended = shared.source.is_end_stream();
+                }
+                Some(Ok(Ok(_))) => {
+                    shared.kept = None;
+                    return Err(Unkept::NoMemory);
+                }
+                Some(Ok(Err(frame))) => (shared.trailers, shared.ended) = (frame.into_trailers().ok(), true),
+                Some(Err(_)) => {
+                    shared.broke = true;
+                    return Err(Unkept::Broke);
+                }
+                None => shared.ended = true,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -102,7 +159,7 @@ impl<B> Upload<B> {
     pub(crate) fn replay(&self) -> Replay<B> {
         let attempt = self.inspect(|shared| {
             shared.waiting.take().into_iter().for_each(Waker::wake);
-            shared.attempt += 1;
+            (shared.attempt, shared.unread) = (shared.attempt + 1, None);
             shared.attempt
         });
         Replay { shared: self.0.clone(), attempt, sent: 0, sent_trailers: false }
@@ -141,6 +198,14 @@ impl<B> Upload<B> {
 
     fn inspect<T: Default>(&self, look: impl FnOnce(&mut Shared<B>) -> T) -> T {
         self.0.as_ref().map(|shared| look(&mut shared.lock())).unwrap_or_default()
+    }
+}
+
+impl<B> Replay<B> {
+    /// Another handle on the body that this is a view of.
+    #[doc(hidden)]
+    pub fn upload(&self) -> Upload<B> {
+        Upload(self.shared.clone())
     }
 }
 

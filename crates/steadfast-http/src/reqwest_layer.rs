@@ -2,112 +2,111 @@
 
 use std::pin::Pin;
 
+use bytes::Bytes;
 use http::Extensions;
 use http_body::Body;
-use reqwest::{Request, Response, Url};
+use reqwest::{Request, Response};
 use reqwest_middleware::{Next, Result};
-use steadfast::internal::{Driver, Ending, Operation, Safety, Turn};
-use steadfast::{Context, Error, Verdict};
+use steadfast::internal::{Driver, EndpointId};
+use steadfast::{Context, Error};
 
-use crate::exchange::{Exchange, describe};
+use crate::call::{Concluded, HttpCall, Transport};
+use crate::exchange::Exchange;
 use crate::failure::Failure;
-use crate::{BoxError, Middleware, Rules, client_error};
+use crate::{Answer, BoxError, Middleware, Replay, client_error};
 
 #[async_trait::async_trait]
 impl reqwest_middleware::Middleware for Middleware {
-    async fn handle(&self, request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response> {
-        let (url, context) = (request.url().clone(), Context::current());
+    async fn handle(&self, mut request: Request, extensions: &mut Extensions, next: Next<'_>) -> Result<Response> {
+        let (url, context) = (request.url(), Context::current());
         let policy = self.policy(url.scheme(), url.host_str().unwrap_or(""), url.port());
         let length = request.body().map_or(Some(0), |body| body.size_hint().exact());
         let exchange =
             Exchange::new(&*self.rules, (request.method(), url.path(), request.headers()), length, context.deadline());
-        let call = Call { middleware: self, exchange, url, request: Some(request), extensions, next };
-        Driver::new(policy, Some(context), call).await
+        let mut head = http::Request::new(Answer::own(Bytes::new()));
+        std::mem::swap(head.headers_mut(), request.headers_mut());
+        let may_follow_redirects = !self.follows_no_redirects;
+        let inner = Inner { request: Some(request), extensions, next, may_follow_redirects };
+        let Concluded { response, unanswered, .. } =
+            Driver::new(policy, Some(context), HttpCall::of(exchange, head, inner)).await;
+
+        let (head, answer) = response.into_parts();
+        if let Some((mut response, left)) = answer.into_passed() {
+            (*response.headers_mut(), *extensions) = (head.headers, left);
+            return Ok(response);
+        }
+        let mut ending = unanswered.ok_or_else(used_up)?;
+        let error = ending.output.take().map(|(error, left)| -> BoxError {
+            *extensions = left;
+            match error {
+                // A URL can hold a secret.
+                reqwest_middleware::Error::Reqwest(error) => error.without_url().into(),
+                other => other.into(),
+            }
+        });
+        Err(reqwest_middleware::Error::middleware(Error::from_ending(ending.with_output(error))))
     }
 }
 
-struct Call<'a> {
-    middleware: &'a Middleware,
-    exchange: Exchange<&'a Rules>,
-    url: Url,
+/// The rest of the client, as a transport. It keeps reqwest's own body, so the call sees only the headers.
+struct Inner<'a> {
     /// `None` once a request that cannot be cloned has been sent.
     request: Option<Request>,
-    extensions: &'a mut Extensions,
+    extensions: &'a Extensions,
     next: Next<'a>,
+    may_follow_redirects: bool,
 }
 
-impl<'a> Operation for Call<'a> {
-    /// With the extensions as the inner middleware left them.
-    type Output = (Result<Response>, Extensions);
-    type Future = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
-    type Result = Result<Response>;
+type NoBody = Answer<reqwest::Body>;
 
-    const KEEPS_OUTPUT: bool = false;
+/// An attempt's answer or error comes with the extensions as the inner middleware left them.
+impl<'a> Transport<NoBody> for Inner<'a> {
+    type Body = (Response, Extensions);
+    type Error = (reqwest_middleware::Error, Extensions);
+    type Future =
+        Pin<Box<dyn Future<Output = std::result::Result<http::Response<Self::Body>, Self::Error>> + Send + 'a>>;
 
-    fn start(&mut self, turn: Turn) -> Self::Future {
+    fn send(&mut self, mut head: http::Request<Replay<NoBody>>, _: EndpointId) -> Self::Future {
         let mut request = self.request.as_ref().and_then(Request::try_clone).or_else(|| self.request.take());
-        if let Some(headers) = request.as_mut().map(Request::headers_mut) {
-            self.exchange.stamp(headers, turn);
-            crate::headers::address_token(headers, self.url.authority());
+        if let Some(request) = &mut request {
+            crate::headers::address_token(head.headers_mut(), request.url().authority());
+            std::mem::swap(request.headers_mut(), head.headers_mut());
         }
         let (next, mut extensions) = (self.next.clone(), self.extensions.clone());
         Box::pin(async move {
-            let result = match request {
+            let sent = match request {
                 Some(request) => next.run(request, &mut extensions).await,
-                None => Err(reqwest_middleware::Error::middleware(std::io::Error::other("the body is used up"))),
+                None => Err(used_up()),
             };
-            (result, extensions)
+            let mut response = match sent {
+                Ok(response) => response,
+                Err(error) => return Err((error, extensions)),
+            };
+            let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+            let mut answer = http::Response::new((response, extensions));
+            (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
+            Ok(answer)
         })
     }
 
-    fn judge(&mut self, output: Option<&Self::Output>) -> Verdict {
-        let (mut verdict, echoed) = match output.map(|(result, _)| result) {
-            Some(Ok(response)) => (
-                self.exchange.judge(response.status(), response.headers()),
-                self.exchange.is_echoed(response.headers()),
-            ),
-            Some(Err(error)) => (failure(error).verdict(), false),
-            None => return Failure::Timeout.verdict(),
-        };
-        verdict.did_no_work &= echoed || self.middleware.follows_no_redirects;
-        verdict
-    }
-
-    fn safety(&self) -> Safety {
-        if self.request.is_some() { self.exchange.safety } else { Safety::Unrepeatable }
-    }
-
-    fn finish(&mut self, mut ending: Ending<Self::Output>) -> Result<Response> {
-        let result = ending.output.take().map(|(result, extensions)| {
-            *self.extensions = extensions;
-            result
-        });
-        let error: Option<BoxError> = match result {
-            Some(Ok(mut response)) => {
-                self.exchange.conclude(response.headers_mut(), &ending, None);
-                return Ok(response);
-            }
-            // A URL can hold a secret.
-            Some(Err(reqwest_middleware::Error::Reqwest(error))) => Some(error.without_url().into()),
-            Some(Err(other)) => Some(other.into()),
-            None => None,
-        };
-        Err(reqwest_middleware::Error::middleware(Error::from_ending(ending.with_output(error))))
-    }
-
-    fn cause(&self, (result, _): &Self::Output) -> String {
-        match result {
-            Ok(response) => describe(response.status(), response.headers()),
-            Err(error) => failure(error).problem().name.into(),
+    fn failure(&self, (error, _): &Self::Error) -> Failure {
+        match error {
+            reqwest_middleware::Error::Reqwest(error) => reqwest_failure(error),
+            reqwest_middleware::Error::Middleware(_) => Failure::Other,
         }
+    }
+
+    fn may_follow_redirects(&self) -> bool {
+        self.may_follow_redirects
+    }
+
+    fn is_used_up(&self) -> bool {
+        self.request.is_none()
     }
 }
 
-fn failure(error: &reqwest_middleware::Error) -> Failure {
-    match error {
-        reqwest_middleware::Error::Reqwest(error) => reqwest_failure(error),
-        reqwest_middleware::Error::Middleware(_) => Failure::Other,
-    }
+fn used_up() -> reqwest_middleware::Error {
+    reqwest_middleware::Error::middleware(std::io::Error::other("the body is used up"))
 }
 
 /// What an error of reqwest means.

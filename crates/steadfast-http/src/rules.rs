@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use http::{HeaderMap, Method, StatusCode};
-use steadfast::internal::{Health, Safety};
+use steadfast::internal::{Health, Presence, Safety};
 use steadfast::{InvalidSetting, Verdict};
 
 use crate::grpc;
@@ -94,10 +94,13 @@ impl Rules {
     /// What an answer means.
     #[doc(hidden)]
     pub fn judge(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
-        let (server_error, listed) = match grpc::error_code(headers).filter(|_| status == StatusCode::OK) {
-            Some(code) => (grpc::is_server_error(code), code == grpc::UNAVAILABLE),
+        let (server_error, listed, unavailable) = match grpc::error_code(headers).filter(|_| status == StatusCode::OK) {
+            Some(code) => (grpc::is_server_error(code), code == grpc::UNAVAILABLE, code == grpc::UNAVAILABLE),
             None if status.as_u16() < 400 => return Verdict::SUCCESS,
-            None => (status.as_u16() >= 500, self.retry_on.contains(&status.as_u16())),
+            None => {
+                let status = status.as_u16();
+                (status >= 500, self.retry_on.contains(&status), matches!(status, 502 | 503))
+            }
         };
         let verdict = match should_retry(headers) {
             Some(false) if server_error => return Verdict::DONT_RETRY,
@@ -108,6 +111,8 @@ impl Rules {
             None => return Verdict::PERMANENT,
         };
         let health = if server_error { Health::Fault } else { Health::Good };
-        verdict.with_health(health).after(retry_after(headers, SystemTime::now()).unwrap_or_default())
+        let presence = if unavailable { Presence::Unavailable } else { Presence::Answered };
+        let least_delay = retry_after(headers, SystemTime::now()).unwrap_or_default();
+        verdict.with_health(health).with_presence(presence).after(least_delay)
     }
 }

@@ -7,11 +7,13 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use steadfast::Context;
 use tokio::task::futures::TaskLocalFuture;
+use tokio::time::Instant;
 use tower::{Layer, Service};
 
-use crate::guard::{Admitted, Slot, pass_up};
+use crate::guard::{Admitted, NoWork, pass_up};
 use crate::holding::Holding;
-use crate::{Answer, Guard};
+use crate::slot::Slot;
+use crate::{Answer, Guard, grpc};
 
 /// A service behind a [`Guard`].
 #[derive(Clone, Debug)]
@@ -41,14 +43,15 @@ impl<S: Service<Request<B>, Response = Response<A>>, B, A> Service<Request<B>> f
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        match self.guard.admit(&mut request) {
+        let grpc = grpc::is_grpc(request.headers());
+        match self.guard.admit(&mut request, 0) {
             Ok(Admitted { slot, deadline, .. }) => {
                 let context = Context::new(deadline);
                 let handler = context.clone().scoped(context.clone().enter(|| self.inner.call(request)));
-                Answering { handler: Some(handler), context, slot: Some(slot), rejection: None }
+                Answering { handler: Some(handler), context, grpc, slot: Some(slot), rejection: None }
             }
             Err(rejection) => {
-                Answering { handler: None, context: Context::default(), slot: None, rejection: Some(rejection) }
+                Answering { handler: None, context: Context::default(), grpc, slot: None, rejection: Some(rejection) }
             }
         }
     }
@@ -60,8 +63,16 @@ pin_project! {
         #[pin]
         handler: Option<TaskLocalFuture<Context, F>>,
         context: Context,
+        grpc: bool,
         slot: Option<Slot>,
         rejection: Option<Box<Response<Answer<A>>>>,
+    }
+
+    impl<F, A> PinnedDrop for Answering<F, A> {
+        /// A server drops the handler when its caller hangs up.
+        fn drop(this: Pin<&mut Self>) {
+            this.slot.iter().for_each(Slot::caller_left);
+        }
     }
 }
 
@@ -69,13 +80,28 @@ impl<F: Future<Output = Result<Response<A>, E>>, A, E> Future for Answering<F, A
     type Output = Result<Response<GuardedBody<A>>, E>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let mut response = match (this.handler.as_pin_mut(), this.rejection.take()) {
-            (Some(handler), _) => ready!(handler.poll(cx))?.map(Answer::passed),
-            (None, Some(rejection)) => *rejection,
+        let mut this = self.project();
+        if let Some(slot) = this.slot
+            && let Err(rejection) = ready!(slot.poll_turn(cx))
+        {
+            // The inner service has been called. Few do any work before they are polled, but nothing proves that.
+            *this.rejection = Some(NoWork::unproven().reject(rejection, *this.grpc).into());
+            *this.slot = None;
+            this.handler.set(None);
+        }
+        let (answered, slot) = match (this.handler.as_pin_mut(), this.rejection.take()) {
+            (Some(handler), _) => (ready!(handler.poll(cx)), this.slot.take()),
+            (None, Some(rejection)) => return Poll::Ready(Ok(rejection.map(|body| Holding::new(body, None)))),
             (None, None) => return Poll::Pending,
         };
+        let mut response = answered?.map(Answer::passed);
+        if let Some(slot) = &slot {
+            if this.context.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+                slot.caller_left();
+            }
+            slot.answered();
+        }
         pass_up(this.context.gave_up(), &mut response);
-        Poll::Ready(Ok(response.map(|body| Holding::new(body, this.slot.take()))))
+        Poll::Ready(Ok(response.map(|body| Holding::new(body, slot))))
     }
 }

@@ -11,7 +11,7 @@ use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 use steadfast::{Settings, Stop};
 use steadfast_http::{BoxError, Guard, Middleware, Rules};
 use steadfast_testkit::grpc::{self, Code};
-use steadfast_testkit::{Port, Reply, Server, get, ms, post, serve, until, whole};
+use steadfast_testkit::{Port, Reply, Server, get, ms, post, serve, timed_load, until, whole};
 use tower::{Layer, ServiceBuilder, ServiceExt};
 
 fn client(middleware: Middleware) -> ClientWithMiddleware {
@@ -125,7 +125,7 @@ async fn a_post_whose_redirect_cannot_connect_is_not_repeated() {
     let error =
         client(Middleware::default().follows_no_redirects()).post(closed.url() + "/?s3cret").send().await.unwrap_err();
     assert!(!format!("{error} {error:?}").contains("s3cret"));
-    assert_eq!(stopped(error), (3, Stop::Attempts));
+    assert_eq!(stopped(error), (1, Stop::Unavailable));
 }
 
 #[tokio::test]
@@ -144,7 +144,7 @@ async fn the_hyper_layer_replays_bodies_and_keeps_origins_apart() {
     let answer = hyper.clone().oneshot(Request::put(&server.url).body(whole("data")).unwrap()).await.unwrap();
     assert!(answer.status() == 200 && server.seen()[1].body == "data");
     let error = hyper.oneshot(Request::post(closed.url()).body(whole("data")).unwrap()).await.err().unwrap();
-    assert_eq!((error.attempts(), error.last().is_some(), middleware.snapshots().len()), (3, true, 2));
+    assert_eq!((error.attempts(), error.last().is_some(), middleware.snapshots().len()), (1, true, 2));
 }
 
 #[tokio::test]
@@ -182,5 +182,65 @@ async fn rejections_and_stops_are_grpc_errors() {
         .map_request(|request: Request<_>| request.map(tonic::body::Body::new))
         .service(grpc::channel(&closed.url()));
     assert_eq!(grpc::check(channel, ms(20_000)).await, Code::Unavailable);
-    assert_eq!(middleware.snapshots()[0].1.attempts, 3);
+    assert_eq!(middleware.snapshots()[0].1.held, 1);
+}
+
+#[tokio::test]
+async fn reqwest_and_hyper_wait_for_a_server_that_is_not_there_yet() {
+    let mut settings = Settings::default();
+    settings.hold.as_mut().unwrap().duration = ms(25_000);
+    let (port, middleware) = (Port::default(), Middleware::new(settings, Rules::default()).unwrap());
+    let hyper = middleware.layer(legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build_http());
+    let (url, following, direct) =
+        (port.url(), client(middleware.clone()), client(middleware.clone().follows_no_redirects()));
+    let come_back = async {
+        until("all wait", async || middleware.snapshots().iter().any(|(_, origin)| origin.waiting == 3)).await;
+        port.serve(|seen| Reply::status(200).header("x-method", seen.method.as_str()).text(seen.body.clone()))
+    };
+    let (read, write, streamed, server) = tokio::join!(
+        following.get(&url).header("x-a", "1").send(),
+        direct.post(&url).body("order").send(),
+        hyper.oneshot(Request::post(&url).body(whole("data")).unwrap()),
+        come_back,
+    );
+    let (read, write, streamed) = (read.unwrap(), write.unwrap(), streamed.unwrap());
+    for headers in [read.headers(), write.headers(), streamed.headers()] {
+        assert!(headers["proxy-status"].to_str().unwrap().starts_with("steadfast; attempts=1; held_ms="));
+    }
+    assert_eq!((&read.headers()["x-method"], read.url().as_str()), (&"GET".parse().unwrap(), &*format!("{url}/")));
+    assert_eq!((write.text().await.unwrap(), server.count()), ("order".into(), 3));
+    assert!(server.headers("x-a").contains(&"1".into()));
+}
+
+#[tokio::test]
+async fn a_call_that_is_redirected_to_a_dead_host_does_not_hold_up_the_others() {
+    let closed = Port::default();
+    let location = closed.url();
+    let server = Server::start(move |seen| match seen.uri.path() {
+        "/moved" => Reply::status(302).header("location", &location),
+        _ => Reply::status(200),
+    });
+    let client = client(Middleware::default());
+    let others = async {
+        loop {
+            assert_eq!(client.get(&server.url).send().await.unwrap().status(), 200);
+        }
+    };
+    tokio::select! {
+        moved = client.get(format!("{}/moved", server.url)).send() => assert_eq!(stopped(moved.unwrap_err()).1, Stop::Attempts),
+        () = others => {}
+    }
+}
+
+#[tokio::test]
+async fn the_default_guard_finds_a_limit_for_handlers_that_queue() {
+    let (guard, worker) = (Guard::default(), std::sync::Arc::new(tokio::sync::Mutex::new(())));
+    let handler = async move || {
+        let _turn = worker.lock().await;
+        tokio::time::sleep(ms(40)).await;
+    };
+    let service = serve(Router::new().fallback(handler).layer(guard.clone()));
+    let calls = timed_load(100, 8, ms(1000), |_| Request::get(&service)).await;
+    let served = calls[400..].iter().filter(|call| call.succeeded()).count();
+    assert!(served >= 60 && guard.snapshot().limit < 25, "{served} served under {:?}", guard.snapshot());
 }

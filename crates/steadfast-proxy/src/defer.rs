@@ -83,7 +83,7 @@ impl Deferral {
         *response.status_mut() = StatusCode::ACCEPTED;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         response.headers_mut().insert("preference-applied", HeaderValue::from_static("respond-async"));
-        explain(response.headers_mut(), None, None);
+        explain(response.headers_mut(), None);
         Some(response)
     }
 }

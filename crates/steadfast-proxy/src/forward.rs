@@ -1,5 +1,6 @@
 //! Sends one attempt to one endpoint. Inbound and outbound routes share it.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -25,19 +26,18 @@ pub(crate) struct Forwarder {
     pub(crate) keeps_host: bool,
 }
 
+pub(crate) type Attempt<'a> = BoxFuture<'a, Result<Response<Relay>, SendError>>;
+
 /// A forwarder, as the transport of one call.
 pub(crate) struct Through<'a>(pub(crate) &'a Arc<Forwarder>);
 
 impl<'a> Transport<RequestBody> for Through<'a> {
     type Body = Relay;
     type Error = SendError;
-    type Future = BoxFuture<'a, Result<Response<Relay>, SendError>>;
+    type Future = Attempt<'a>;
 
-    fn send(&mut self, mut request: Outgoing, endpoint: EndpointId) -> Self::Future {
-        match self.0.address(&mut request, endpoint) {
-            Ok((endpoint, protocol)) => self.0.attempt(request, endpoint, protocol),
-            Err(error) => std::future::ready(Err(error)).boxed(),
-        }
+    fn send(&mut self, request: Outgoing, endpoint: EndpointId) -> Attempt<'a> {
+        Forwarder::attempt(self.0, request, endpoint, || ())
     }
 
     fn failure(&self, error: &SendError) -> Failure {
@@ -77,27 +77,33 @@ impl Forwarder {
         Ok((endpoint, protocol))
     }
 
-    fn attempt(
-        self: &Arc<Self>,
+    /// Starts an attempt. `on_sending` is called once there is a connection to send it on.
+    pub(crate) fn attempt<'a>(
+        forwarder: impl Borrow<Arc<Self>> + Send + 'a,
         mut request: Outgoing,
-        endpoint: Arc<Endpoint>,
-        protocol: Protocol,
-    ) -> BoxFuture<'_, Result<Response<Relay>, SendError>> {
-        let id = endpoint.id;
+        id: EndpointId,
+        on_sending: impl Fn() + Send + 'a,
+    ) -> Attempt<'a> {
+        let (endpoint, protocol) = match forwarder.borrow().address(&mut request, id) {
+            Ok(addressed) => addressed,
+            Err(error) => return std::future::ready(Err(error)).boxed(),
+        };
         // A pooled connection that turns out to be closed gives the request back, which costs no attempt.
         Box::pin(async move {
+            let forwarder: &Arc<Self> = forwarder.borrow();
             loop {
-                let pooled = self.pool.take(id, protocol);
+                let pooled = forwarder.pool.take(id, protocol);
                 let reused = pooled.is_some();
                 let mut connection = match pooled {
                     Some(connection) => connection,
-                    None => connect(&self.upstream, &endpoint, protocol).boxed().await?,
+                    None => connect(&forwarder.upstream, &endpoint, protocol).boxed().await?,
                 };
                 if let (Connection::Http2(new), false) = (&connection, reused) {
-                    self.pool.share(id, new);
+                    forwarder.pool.share(id, new);
                 }
                 hop::frame(&mut request, &endpoint.origin, matches!(connection, Connection::Http2(_)))
                     .ok_or_else(unsendable)?;
+                on_sending();
                 let mut failed = match connection.send(request).await {
                     Ok(response) if hop::has_unknown_coding(response.headers()) => {
                         return Err(SendError::new(
@@ -105,7 +111,7 @@ impl Forwarder {
                             "the answer has a Transfer-Encoding other than chunked",
                         ));
                     }
-                    Ok(response) => return Ok(self.relay(response, connection, id)),
+                    Ok(response) => return Ok(forwarder.relay(response, connection, id)),
                     Err(failed) => failed,
                 };
                 let failure = match failed.take_message() {

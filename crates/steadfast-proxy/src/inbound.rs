@@ -5,18 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, Response};
-use steadfast::internal::{Driver, keep_a_tenth};
-use steadfast::{Context, InvalidSetting, Policy};
-use steadfast_http::internal::{Admitted, Failure, HttpCall, NoWork, Slot, TlsFiles, drop_times, is_grpc, pass_up};
+use steadfast::internal::{Driver, GuardSize, keep_a_tenth};
+use steadfast::{Context, HoldSettings, InvalidSetting, Policy, Stop};
+use steadfast_http::internal::{Admitted, Failure, HttpCall, NoWork, Problem, TlsFiles, drop_times, is_grpc, pass_up};
 use steadfast_http::{Answer, BoxError, Guard, Rules};
 use steadfast_idempotency::Scope;
 use steadfast_idempotency::internal::{Front, Reading};
 use steadfast_store::internal::Store;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::TaskTracker;
 
 use crate::UpstreamSettings;
 use crate::forward::{Forwarder, Through};
+use crate::guarded::{CallerWatch, GuardedRequest, GuardedThrough};
 use crate::hop::RequestBody;
 use crate::link::Links;
 use crate::relay::Relay;
@@ -35,7 +36,9 @@ pub struct InboundSettings {
     /// The service's time to answer.
     pub timeout: Duration,
     /// The guard's limit.
-    pub max_in_flight: u32,
+    pub max_in_flight: GuardSize,
+    /// How requests wait while the service is away, if they do.
+    pub hold: Option<HoldSettings>,
     /// Whether the caller's counting and timing headers are used.
     pub trust_caller: bool,
     /// Whose a key is and how it is kept, if writes are deduplicated.
@@ -51,7 +54,8 @@ impl InboundSettings {
             tls: None,
             upstream,
             timeout: Duration::from_secs(30),
-            max_in_flight: 1024,
+            max_in_flight: GuardSize::Automatic,
+            hold: None,
             trust_caller: true,
             idempotency: None,
         }
@@ -65,12 +69,14 @@ impl InboundSettings {
         tls.map(drop).map_err(|error| InvalidSetting::new("tls", format!("cannot serve: {error}")))
     }
 
-    /// One attempt under a timeout. The guard in front of it has the same limit, and reaches it first.
+    /// One attempt under a timeout. The guard in front of it reaches its limit first, except in a hold's release.
     pub(crate) fn policy(&self) -> Result<Policy, InvalidSetting> {
         Policy::with(|settings| {
-            (settings.name, settings.max_in_flight) = (self.name.clone(), self.max_in_flight);
+            (settings.name, settings.max_in_flight) = (self.name.clone(), self.max_in_flight.most_requests());
             (settings.timeout, settings.deadline) = (self.timeout, self.timeout);
-            (settings.attempts, settings.budget, settings.breaker) = (1, None, None);
+            (settings.budget, settings.breaker, settings.hold) = (None, None, self.hold);
+            // One attempt would turn the hold off. A forwarded request is never retried, whatever this says.
+            settings.attempts = 2;
         })
     }
 }
@@ -95,7 +101,7 @@ impl Inbound {
         };
         Ok(Self {
             keys,
-            guard: Guard::new(settings.max_in_flight).trust_caller(settings.trust_caller),
+            guard: Guard::sized(settings.max_in_flight).trust_caller(settings.trust_caller),
             rules: Rules::default(),
             links,
         })
@@ -106,44 +112,70 @@ impl Inbound {
         tasks: &TaskTracker,
         forwarder: &Arc<Forwarder>,
         mut request: Request<RequestBody>,
-    ) -> (Response<Answer<Relay>>, Option<Slot>) {
-        let Admitted { slot, deadline, refusal } = match self.guard.admit(&mut request) {
+    ) -> (Response<Answer<Relay>>, Option<Arc<GuardedRequest>>) {
+        let policy = &forwarder.upstream.policy;
+        let extra = policy.settings().hold.filter(|_| policy.is_holding()).map_or(0, |hold| hold.calls);
+        let Admitted { slot, deadline, refusal } = match self.guard.admit(&mut request, extra) {
             Ok(admitted) => admitted,
             Err(rejection) => return (*rejection, None),
         };
+        let guarded = GuardedRequest::new(slot);
+        let watch = CallerWatch(&guarded.slot);
+        if guarded.slot.had_to_wait() {
+            let (longest, grpc) = (Instant::now() + policy.settings().timeout, is_grpc(request.headers()));
+            let turn = std::future::poll_fn(|cx| guarded.slot.poll_turn(cx));
+            match Box::pin(timeout_at(deadline.map_or(longest, |deadline| deadline.min(longest)), turn)).await {
+                Ok(Ok(())) => {}
+                Ok(Err(rejection)) => return (refusal.reject(rejection, grpc), None),
+                Err(_) => {
+                    let mut response = Problem::not_admitted(Stop::Deadline).response(grpc);
+                    refusal.write(response.headers_mut());
+                    return (response, None);
+                }
+            }
+        }
         let reading = match &self.keys {
             Some(keys) => keys.read(request).await,
             None => Reading::Unkeyed(request),
         };
-        let (claim, mut request) = match reading {
-            Reading::Unkeyed(request) => {
-                return (self.forward(forwarder, request, deadline, refusal).await.0, Some(slot));
+        let (response, failure) = match reading {
+            Reading::Unkeyed(request) => self.forward(forwarder, &guarded, request, deadline, refusal).await,
+            Reading::Refused(response) => (response, None),
+            Reading::Keyed(claim, mut request) => {
+                // Once claimed, a request runs under the route's timeout even if its caller leaves, so that a retry
+                // finds the answer.
+                drop_times(request.headers_mut());
+                let grpc = is_grpc(request.headers());
+                let (route, forwarder, guarded, tracker) =
+                    (self.clone(), forwarder.clone(), guarded.clone(), tasks.clone());
+                let running = tasks.spawn(async move {
+                    let forward = |request: Request<_>| {
+                        route.forward(&forwarder, &guarded, request.map(Answer::own), None, refusal.clone())
+                    };
+                    let keys = route.keys.as_ref()?;
+                    Some(keys.run((claim, request), (deadline, refusal.clone()), &tracker, forward).await)
+                });
+                let ended = match deadline {
+                    Some(deadline) => timeout_at(deadline, running).await.ok(),
+                    None => Some(running.await),
+                };
+                match ended.and_then(Result::ok).flatten() {
+                    Some(response) => (response.map(Answer::flatten), None),
+                    None => (Failure::Timeout.problem().response(grpc), Some(Failure::Timeout)),
+                }
             }
-            Reading::Refused(response) => return (response, None),
-            Reading::Keyed(claim, request) => (claim, request),
         };
-
-        // Once claimed, a request runs under the route's timeout even if its caller leaves, so that a retry finds the answer.
-        drop_times(request.headers_mut());
-        let (route, forwarder, tracker, grpc) =
-            (self.clone(), forwarder.clone(), tasks.clone(), is_grpc(request.headers()));
-        let running = tasks.spawn(async move {
-            let forward =
-                |request: Request<_>| route.forward(&forwarder, request.map(Answer::own), None, refusal.clone());
-            let response =
-                route.keys.as_ref()?.run((claim, request), (deadline, refusal.clone()), &tracker, forward).await;
-            Some((response.map(Answer::flatten), Some(slot)))
-        });
-        let ended = match deadline {
-            Some(deadline) => tokio::time::timeout_at(deadline, running).await.ok(),
-            None => Some(running.await),
-        };
-        ended.and_then(Result::ok).flatten().unwrap_or_else(|| (Failure::Timeout.problem().response(grpc), None))
+        if failure == Some(Failure::Timeout) {
+            return (response, None);
+        }
+        watch.stayed();
+        (response, Some(guarded))
     }
 
     async fn forward(
         &self,
         forwarder: &Arc<Forwarder>,
+        guarded: &Arc<GuardedRequest>,
         mut request: Request<RequestBody>,
         deadline: Option<Instant>,
         refusal: NoWork,
@@ -153,7 +185,7 @@ impl Inbound {
         let due =
             |from: Instant| from + keep_a_tenth(deadline.map_or(timeout, |deadline| timeout.min(deadline - from)));
         let link = self.links.open(request.headers_mut(), Some(due(Instant::now())));
-        let call = HttpCall::forwarding(&self.rules, request, deadline, Through(forwarder));
+        let call = HttpCall::forwarding(&self.rules, request, deadline, GuardedThrough(Through(forwarder), guarded));
         let upload = call.upload();
         // The timeout counts from the end of the upload, and so does the time of the calls made for it.
         let follow_upload = async {
@@ -169,7 +201,8 @@ impl Inbound {
             never = follow_upload => never,
         };
 
-        let failure = concluded.failure;
+        // A request that was stopped before its attempt, as in a hold, was never sent.
+        let failure = concluded.failure.or(concluded.unanswered.as_ref().map(|_| Failure::NotSent));
         let mut response = Relay::conclude(concluded);
         pass_up(link.gave_up(), &mut response);
         if failure.is_some_and(|failure| failure.verdict().did_no_work) {

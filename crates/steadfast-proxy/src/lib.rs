@@ -7,6 +7,7 @@ mod connect;
 mod connection;
 mod defer;
 mod forward;
+mod guarded;
 mod hop;
 mod inbound;
 mod link;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use http::header::RETRY_AFTER;
 use http::{Request, Response};
-use steadfast::internal::{Driver, keep_a_tenth};
+use steadfast::internal::{Driver, Waits, keep_a_tenth};
 use steadfast::{Context, Policy, Stop};
 use steadfast_http::internal::{HttpCall, sender_waits};
 use steadfast_http::{Answer, Rules};
@@ -48,7 +48,10 @@ impl Outbound {
     ) -> impl Future<Output = Response<Answer<Relay>>> {
         match &self.deferral {
             Some(deferral) => Box::pin(self.call_or_defer(deferral, forwarder, request)).left_future(),
-            None => self.call_in(self.links.context(request.headers()), forwarder, request).right_future(),
+            None => {
+                let linked = self.links.context(request.headers());
+                self.call_in(linked, Waits::IfAwayOrSilent, forwarder, request).right_future()
+            }
         }
     }
 
@@ -61,12 +64,12 @@ impl Outbound {
         let (linked, timeout) = (self.links.context(request.headers()), forwarder.upstream.policy.settings().timeout);
         let job = match deferral.prepare(&mut request, self.rules.replay_limit, timeout).await {
             Ok(Some(job)) => job,
-            Ok(None) => return self.call_in(linked, forwarder, request).await,
+            Ok(None) => return self.call_in(linked, Waits::IfAwayOrSilent, forwarder, request).await,
             Err(failure) => return failure.problem().response(false),
         };
-        // A call that ends in the queue has not given up.
+        // A call that ends in the queue has not given up, and has no need to wait in a hold.
         let own = Context::new(linked.deadline());
-        let response = self.call_in(own.clone(), forwarder, request).await;
+        let response = self.call_in(own.clone(), Waits::Never, forwarder, request).await;
         if own.gave_up()
             && response.status().is_server_error()
             && let Some(accepted) = deferral.accept(job).await
@@ -82,6 +85,7 @@ impl Outbound {
     fn call_in(
         &self,
         context: Context,
+        waits: Waits,
         forwarder: &Arc<Forwarder>,
         request: Request<RequestBody>,
     ) -> impl Future<Output = Response<Answer<Relay>>> {
@@ -89,9 +93,10 @@ impl Outbound {
         let context = context.within(deadline);
         let deadline = context.deadline();
         let policy = &forwarder.upstream.policy;
-        let call = HttpCall::new(&self.rules, request, deadline, Through(forwarder));
+        let call = HttpCall::new(&self.rules, request, deadline, Through(forwarder)).waiting(waits);
         Driver::new(policy, Some(context), call).map(|mut concluded| {
-            if concluded.unanswered.as_ref().is_some_and(|ending| ending.stop == Some(Stop::BreakerOpen)) {
+            let stop = concluded.unanswered.as_ref().and_then(|ending| ending.stop);
+            if matches!(stop, Some(Stop::BreakerOpen | Stop::Unavailable | Stop::HoldFull)) {
                 let seconds = policy.admits_in().as_millis().div_ceil(1000).max(1);
                 concluded.response.headers_mut().insert(RETRY_AFTER, (seconds as u64).into());
             }

@@ -9,10 +9,11 @@ use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use steadfast::Snapshot;
-use steadfast_http::internal::{Failure, Holding, Problem, Slot, TlsError, TlsWatch, explain, has, is_grpc};
+use steadfast_http::internal::{Failure, Holding, Problem, TlsError, TlsWatch, explain, has, is_grpc};
 use steadfast_http::{Answer, BoxError, Guard};
 use tokio_rustls::TlsAcceptor;
 
+use crate::guarded::GuardedRequest;
 use crate::hop::{self, Via};
 use crate::inbound::Inbound;
 use crate::outbound::Outbound;
@@ -134,10 +135,10 @@ impl Route {
     }
 }
 
-type Reply = Response<Holding<Answer<Relay>, Option<Slot>>>;
+type Reply = Response<Holding<Answer<Relay>, Option<Arc<GuardedRequest>>>>;
 
 fn own_answer(problem: &Problem, grpc: bool) -> Reply {
     let mut response = problem.response(grpc);
-    explain(response.headers_mut(), Some(problem.name), None);
+    explain(response.headers_mut(), Some(problem.name));
     response.map(|body| Holding::new(body, None))
 }

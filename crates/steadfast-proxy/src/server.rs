@@ -86,6 +86,11 @@ impl Server {
         self.runtimes.iter().map(|runtime| runtime.metrics().num_alive_tasks()).sum()
     }
 
+    /// Stops the calls that wait for an absent upstream, so that a drain does not wait for a hold to run out.
+    pub fn close_holds(&self) {
+        self.routes.iter().for_each(|route| route.upstream.policy.close_hold());
+    }
+
     /// Closes the inbound listeners, and waits for the requests under way.
     pub async fn drain_inbound(&self) {
         self.inbound.finish().await;

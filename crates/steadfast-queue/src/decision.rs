@@ -1,9 +1,10 @@
-//! What becomes of a job after an attempt.
+//! What becomes of a job after an attempt. The core decides, and this puts its decision in the store's terms.
 
 use std::time::Duration;
 
 use serde::Serialize;
-use steadfast::internal::{Kind, Rng};
+use steadfast::Stop;
+use steadfast::internal::{Next, Remaining, Rng, Safety};
 
 use crate::delivery::Report;
 use crate::leases::Lease;
@@ -32,23 +33,23 @@ pub(crate) struct Decision {
 pub(crate) fn decide(queue: &Queue, lease: &Lease, report: Report, rng: &mut Rng) -> Decision {
     let attempts = lease.attempts.saturating_sub(report.free.into());
     let drawn = queue.backoff.delay(lease.attempts.saturating_sub(1), lease.last_delay, rng);
-    let delay = report.verdict.least_delay.saturating_add(drawn);
-    let life_left = queue.max_age.saturating_sub(lease.age());
-    let reason = match report.verdict.kind {
-        Kind::Success => None,
-        Kind::Permanent if report.free => Some(report.answer.as_str()),
-        _ if report.unknown && queue.on_unknown == OnUnknown::Dead => {
-            Some("its outcome is unknown, and on_unknown is \"dead\"")
-        }
-        Kind::Permanent => Some("it was refused for good"),
-        _ if attempts >= queue.attempts => Some("it is out of attempts"),
-        _ if delay >= life_left => Some(TOO_OLD),
-        _ => None,
+    let remaining = Remaining {
+        attempts: queue.attempts.saturating_sub(attempts),
+        time: queue.max_age.saturating_sub(lease.age()),
     };
-    let (state, delay) = match (report.verdict.kind, reason) {
-        (Kind::Success, _) => ("done", Duration::ZERO),
-        (_, Some(_)) => ("dead", Duration::ZERO),
-        (_, None) => ("scheduled", delay),
+    let is_unsafe = report.unknown && queue.on_unknown == OnUnknown::Dead;
+    let safety = if is_unsafe { Safety::Unrepeatable } else { Safety::Repeatable };
+    let why_dead = |stop| match stop {
+        Stop::Permanent if report.free => report.answer.as_str(),
+        _ if is_unsafe => "its outcome is unknown, and on_unknown is \"dead\"",
+        Stop::Attempts => "it is out of attempts",
+        Stop::Deadline => TOO_OLD,
+        _ => "it was refused for good",
+    };
+    let (state, delay, reason) = match Next::after(report.verdict, safety, remaining, || drawn) {
+        Next::Done => ("done", Duration::ZERO, None),
+        Next::Retry(delay) => ("scheduled", delay, None),
+        Next::Stop(stop) => ("dead", Duration::ZERO, Some(why_dead(stop))),
     };
     let millis = |time: Duration| time.as_millis().min(1 << 45) as u64;
     Decision {

@@ -81,7 +81,7 @@ fn trial(scenario: &Scenario, strategy: Strategy, clients: u32, rng: &mut Rng) -
             continue;
         }
         // The published model starts its exponent at 1. The jittered delays are the product's own, which start at 0.
-        let plain = strategy.plain_delay(&backoff, conflicts + 1);
+        let plain = strategy.plain_delay().map(|plain| plain(&backoff, conflicts + 1));
         let delay = plain.unwrap_or_else(|| backoff.delay(conflicts, last_delay, rng));
         agenda.add(answered + delay + leg(rng), Message { expects: None, conflicts: conflicts + 1, last_delay: delay });
     }

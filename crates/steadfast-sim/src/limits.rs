@@ -1,5 +1,7 @@
 //! Refuses a scenario that makes no sense, or that could take too much time or memory.
 
+use steadfast::internal::GuardSize;
+
 use crate::{Scenario, Strategy};
 
 const MAX_CLIENTS: u32 = 1_000_000;
@@ -36,7 +38,7 @@ impl Scenario {
         within("hops", *self.hops.end(), MAX_HOPS)?;
         within("endpoints", self.endpoints, (MAX_ENDPOINTS / u64::from(self.clients)).min(1024) as u32)?;
         within("backlog", self.backlog, MAX_BACKLOG)?;
-        within("guard", self.guard.unwrap_or(1), MAX_BACKLOG)?;
+        within("guard", self.guard.map_or(1, GuardSize::most_requests), MAX_BACKLOG)?;
         require(self.duration.as_millis() > 0, "duration is under 1ms; use a longer time, such as 60s")?;
         require(self.rate >= 0.0 && self.calls() >= 1.0, "rate gives no calls in the duration; raise one of them")?;
         require(self.capacity > 0.0, "capacity is not above 0; for a service that hangs, give a fault capacity=0")?;
@@ -46,6 +48,7 @@ impl Scenario {
             check(fault.from < fault.to, "ends before it begins; write it as 10s..20s")?;
             check(fault.from < self.duration, "begins after the run has ended; move it, or raise the duration")?;
             check((0.0..=1.0).contains(&fault.errors), "has errors out of range; use 0 to 1, or 0% to 100%")?;
+            check((0.0..=1.0).contains(&fault.refused), "has refused out of range; use 0 to 1, or 0% to 100%")?;
             check(fault.capacity.is_none_or(|it| it >= 0.0), "has a capacity below 0; use 0 or more")?;
             let is_partial = fault.capacity.is_some() && fault.endpoints.is_some();
             check(!is_partial, "has endpoints and a capacity, which they all share; use latency to make some hang")?;

@@ -1,36 +1,44 @@
 //! Clients, the hops between them and the service, and the calls under way. It does the waiting that the driver does
 //! in a real process, and like the driver it decides nothing.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use slab::Slab;
-use steadfast::internal::{Call, Dependency, InFlight, Next, Rng, Safety, Ticket, Time, keep_a_tenth};
-use steadfast::{Settings, Verdict};
+use steadfast::internal::{
+    Admission, Call, Dependency, InFlight, Next, Place, Rng, Safety, Ticket, Time, Waits, keep_a_tenth,
+};
+use steadfast::{Settings, Stop, Verdict};
 
 use crate::agenda::Agenda;
+use crate::guard::{self, Guard, Request};
 use crate::measure::Measure;
-use crate::service::Service;
+use crate::service::{REJECTION, Service};
 use crate::{Scenario, Strategy};
 
-/// A call's place among those under way, and the number of one attempt. A place is used again, and a number is not.
-type AttemptId = (usize, u64);
+/// A call's place among those under way, and the number of one of its steps: an attempt, or a wait for one. A place is
+/// used again, and a number is not.
+pub(crate) type StepId = (usize, u64);
 
-enum Event {
+pub(crate) enum Event {
     Arrival,
-    Retry(usize),
+    /// A delay or a wait in a hold is over.
+    Wake(StepId),
     /// With no verdict, the attempt has timed out.
-    End(AttemptId, Option<Verdict>),
+    End(StepId, Option<Verdict>),
+    Guard(guard::Event),
 }
 
 struct UnderWay {
     call: Call,
-    attempt: Option<(u64, Ticket)>,
+    step: u64,
+    ticket: Option<Ticket>,
     began: Time,
     caller: usize,
     /// From 1.
     hop: u32,
     /// The attempt of the hop above that it was made for.
-    made_for: Option<AttemptId>,
+    made_for: Option<StepId>,
 }
 
 struct Network<'a> {
@@ -41,6 +49,10 @@ struct Network<'a> {
     callers: Vec<(Dependency, InFlight)>,
     clients: usize,
     calls: Slab<UnderWay>,
+    /// The calls that wait, by their caller and their place in its hold.
+    waiting: HashMap<(usize, Place), StepId>,
+    steps: u64,
+    guard: Option<Guard>,
     service: Service<'a>,
     agenda: Agenda<Event>,
     measure: Measure,
@@ -51,17 +63,29 @@ pub(crate) fn run(scenario: &Scenario, strategy: Strategy, hops: u32, progress: 
     // Arrivals have a source of their own, so that every strategy meets the same ones.
     let (mut rng, settings) = (Rng::with_seed(scenario.seed), strategy.settings(&scenario.settings));
     let (mut arrivals, endpoints) = (rng.fork(), Vec::from_iter(0..scenario.endpoints.into()));
-    let service = Service::new(scenario, scenario.guard.filter(|_| strategy == Strategy::Steadfast), rng.fork());
+    let service = Service::new(scenario, rng.fork());
     let caller = |_| {
-        let rules = Dependency::new(settings.clone(), rng.fork());
+        let rules = Dependency::new(settings.clone(), rng.fork()).with_plain_delay(strategy.plain_delay());
         (rules, InFlight::new(settings.max_in_flight))
     };
     let mut callers: Vec<_> = (0..scenario.clients + hops - 1).map(caller).collect();
     let clients = scenario.clients as usize;
     let above_service = if hops == 1 { 0 } else { callers.len() - 1 };
     callers[above_service..].iter_mut().for_each(|(rules, _)| rules.set_endpoints(&endpoints));
-    let (calls, agenda, measure) = (Slab::new(), Agenda::new(), Measure::new(scenario));
-    let mut network = Network { strategy, settings, hops, callers, clients, calls, service, agenda, measure };
+    let mut network = Network {
+        strategy,
+        settings,
+        hops,
+        callers,
+        clients,
+        calls: Slab::new(),
+        waiting: HashMap::new(),
+        steps: 0,
+        guard: scenario.guard.filter(|_| strategy == Strategy::Steadfast).map(Guard::new),
+        service,
+        agenda: Agenda::new(),
+        measure: Measure::new(scenario),
+    };
 
     let mut plan_arrival = |agenda: &mut Agenda<Event>, now: Time| {
         let gap = Duration::try_from_secs_f64(-(1.0 - arrivals.f64()).ln() / scenario.rate).unwrap_or(Duration::MAX);
@@ -83,8 +107,13 @@ pub(crate) fn run(scenario: &Scenario, strategy: Strategy, hops: u32, progress: 
                 plan_arrival(&mut network.agenda, now);
                 arrived += 1;
             }
-            Event::Retry(place) => network.attempt(now, place),
+            Event::Wake(id) => network.admit(now, id),
             Event::End(id, verdict) => network.judge(now, id, verdict),
+            Event::Guard(event) => {
+                if let Some(guard) = &mut network.guard {
+                    guard.handle(event, now, &mut network.service, &mut network.agenda);
+                }
+            }
         }
     }
     network.measure
@@ -92,64 +121,93 @@ pub(crate) fn run(scenario: &Scenario, strategy: Strategy, hops: u32, progress: 
 
 impl Network<'_> {
     /// Begins a call, perhaps for an attempt that expires at the time given.
-    fn begin(&mut self, now: Time, caller: usize, hop: u32, above: Option<(AttemptId, Time)>) {
+    fn begin(&mut self, now: Time, caller: usize, hop: u32, above: Option<(StepId, Time)>) {
         let told = above.filter(|_| self.strategy == Strategy::Steadfast);
         let deadline = told.map_or(Time::NEVER, |(_, expiry)| now + keep_a_tenth(expiry.since(now)));
-        let (call, made_for) = (Call::new(&self.settings, now, deadline), above.map(|(id, _)| id));
-        let under_way = UnderWay { call, attempt: None, began: now, caller, hop, made_for };
-        if self.callers[caller].1.enter() {
-            let place = self.calls.insert(under_way);
-            self.attempt(now, place);
-        } else {
-            self.report(now, &under_way, false);
-        }
+        let call = Call::new(&self.settings, now, deadline, Waits::IfAwayOrSilent);
+        let made_for = above.map(|(id, _)| id);
+        let place = self.calls.insert(UnderWay { call, step: 0, ticket: None, began: now, caller, hop, made_for });
+        self.admit(now, (place, 0));
     }
 
-    fn attempt(&mut self, now: Time, place: usize) {
-        let it = &mut self.calls[place];
-        let Ok(ticket) = self.callers[it.caller].0.admit(&mut it.call, now) else { return self.end(now, place, false) };
+    /// Asks the rules whether a call may make an attempt.
+    fn admit(&mut self, now: Time, (place, step): StepId) {
+        let Some(it) = self.calls.get_mut(place).filter(|it| it.step == step) else { return };
+        self.steps += 1;
+        it.step = self.steps;
+        let (id, caller) = ((place, it.step), it.caller);
+        it.call.place().and_then(|waited_at| self.waiting.remove(&(caller, waited_at)));
+        let (rules, in_flight) = &mut self.callers[caller];
+        match rules.admit(&mut it.call, Safety::Repeatable, in_flight, now) {
+            Admission::Go(ticket) => self.attempt(now, id, ticket),
+            Admission::Wait(until) => {
+                self.waiting.extend(it.call.place().map(|waits_at| ((caller, waits_at), id)));
+                self.agenda.add(until, Event::Wake(id));
+            }
+            Admission::Stop(stop) => self.end(now, place, Some(stop)),
+        }
+        self.wake_waiting(now, caller);
+    }
+
+    fn attempt(&mut self, now: Time, id: StepId, ticket: Ticket) {
         self.measure.attempts += 1;
-        let (id, hop, endpoint) = ((place, self.measure.attempts), it.hop, ticket.endpoint);
+        let it = &mut self.calls[id.0];
+        let (hop, endpoint) = (it.hop, ticket.endpoint);
         let (expiry, retry_count) = (it.call.expiry(&ticket, &self.settings), it.call.attempts() - 1);
-        it.attempt = Some((id.1, ticket));
+        it.ticket = Some(ticket);
         if hop < self.hops {
             self.agenda.add(expiry, Event::End(id, None));
             return self.begin(now, self.clients + hop as usize - 1, hop + 1, Some((id, expiry)));
         }
         self.measure.request(now);
-        let (answered, verdict) = self.service.request(now, endpoint, retry_count);
+        let (answered, verdict) = match &mut self.guard {
+            _ if self.service.refuses(now, endpoint) => (now + REJECTION, Verdict::UNREACHABLE),
+            Some(guard) => {
+                let request = Request { attempt: id, endpoint, retry_count, expiry };
+                return guard.arrive(request, now, &mut self.service, &mut self.agenda);
+            }
+            None => self.service.request(now, endpoint),
+        };
         self.agenda.add(answered.min(expiry), Event::End(id, (answered <= expiry).then_some(verdict)));
     }
 
-    fn judge(&mut self, now: Time, (place, number): AttemptId, verdict: Option<Verdict>) {
-        let Some(it) = self.calls.get_mut(place) else { return };
-        let Some((_, ticket)) = it.attempt.take_if(|(current, _)| *current == number) else { return };
-        let rules = &mut self.callers[it.caller].0;
+    fn judge(&mut self, now: Time, (place, step): StepId, verdict: Option<Verdict>) {
+        let Some(it) = self.calls.get_mut(place).filter(|it| it.step == step) else { return };
+        let Some(ticket) = it.ticket.take() else { return };
+        let caller = it.caller;
+        let rules = &mut self.callers[caller].0;
         let next = match verdict {
             Some(verdict) => rules.judge(&mut it.call, ticket, verdict, Safety::Repeatable, now),
             None => rules.time_out(&mut it.call, ticket, Verdict::TRANSIENT, Safety::Repeatable, now),
         };
         match next {
-            Next::Retry(drawn) => {
-                let delay = self.strategy.plain_delay(&self.settings.backoff, it.call.attempts() - 1).unwrap_or(drawn);
-                match now + delay < it.call.deadline() {
-                    true => self.agenda.add(now + delay, Event::Retry(place)),
-                    false => self.end(now, place, false),
-                }
-            }
-            next => self.end(now, place, next == Next::Done),
+            Next::Retry(delay) => self.agenda.add(now + delay, Event::Wake((place, step))),
+            Next::Stop(stop) => self.end(now, place, Some(stop)),
+            Next::Done => self.end(now, place, None),
+        }
+        self.wake_waiting(now, caller);
+    }
+
+    fn wake_waiting(&mut self, now: Time, caller: usize) {
+        let (rules, in_flight) = &mut self.callers[caller];
+        for place in rules.woken(in_flight, now) {
+            self.waiting.get(&(caller, place)).into_iter().for_each(|&id| self.agenda.add(now, Event::Wake(id)));
         }
     }
 
-    fn end(&mut self, now: Time, place: usize, succeeded: bool) {
-        let it = self.calls.remove(place);
-        self.callers[it.caller].1.leave();
-        self.report(now, &it, succeeded);
-    }
-
-    fn report(&mut self, now: Time, it: &UnderWay, succeeded: bool) {
-        let Some(above) = it.made_for else { return self.measure.call(it.began, now, it.call.attempts(), succeeded) };
-        let failure = if self.strategy == Strategy::Steadfast { Verdict::DONT_RETRY } else { Verdict::TRANSIENT };
-        self.agenda.add(now, Event::End(above, Some(if succeeded { Verdict::SUCCESS } else { failure })));
+    fn end(&mut self, now: Time, place: usize, stop: Option<Stop>) {
+        let mut it = self.calls.remove(place);
+        let (rules, in_flight) = &mut self.callers[it.caller];
+        rules.end(&mut it.call, in_flight, now);
+        let Some(above) = it.made_for else {
+            let was_retried_or_held = it.call.attempts() > 1 || it.call.time_held().is_some();
+            return self.measure.call(it.began, now, was_retried_or_held, stop.is_none());
+        };
+        let verdict = match stop {
+            None => Verdict::SUCCESS,
+            Some(stop) if self.strategy == Strategy::Steadfast && it.call.gives_up(stop) => Verdict::DONT_RETRY,
+            Some(_) => Verdict::TRANSIENT,
+        };
+        self.agenda.add(now, Event::End(above, Some(verdict)));
     }
 }

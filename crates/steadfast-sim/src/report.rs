@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use askama::Template;
 use serde::Serialize;
+use steadfast::internal::GuardSize;
 
 use crate::{Fault, Line, Plot, Scenario, contention, measure, network};
 
@@ -159,7 +160,9 @@ fn story(it: &Scenario) -> Vec<String> {
         settings.attempts, settings.timeout, settings.deadline
     ));
     if it.strategies.contains(&crate::Strategy::Steadfast) {
-        story.push(format!("Under steadfast, each client has up to {} calls in flight.", settings.max_in_flight));
+        let hold = settings.hold_in_effect().map(|hold| format!(", and holds calls for up to {:?}", hold.duration));
+        let (limit, hold) = (settings.max_in_flight, hold.unwrap_or_default());
+        story.push(format!("Under steadfast, each client has up to {limit} calls in flight{hold}."));
     }
     let capacity =
         if it.capacity.is_finite() { format!(", and can do {} a second", it.capacity) } else { String::new() };
@@ -167,17 +170,21 @@ fn story(it: &Scenario) -> Vec<String> {
     story.extend(
         (it.backlog < crate::limits::MAX_BACKLOG).then(|| format!("It holds {} requests at most.", it.backlog)),
     );
-    story.extend(it.guard.map(|limit| format!("Under steadfast, a guard admits {limit} requests at once.")));
+    story.extend(it.guard.map(|size| match size {
+        GuardSize::Fixed(limit) => format!("Under steadfast, a guard admits {limit} requests at once."),
+        GuardSize::Automatic => "Under steadfast, a guard in front of it finds its own limit.".into(),
+    }));
     story.extend(it.faults.iter().map(describe));
     story
 }
 
 fn describe(fault: &Fault) -> String {
-    let errors =
-        (fault.errors > 0.0).then(|| format!("{}% of its answers are 503s", (fault.errors * 1e6).round() / 1e4));
+    let percent = |share: f64, what: &str| (share > 0.0).then(|| format!("{}% of {what}", (share * 1e6).round() / 1e4));
+    let refused = percent(fault.refused, "its connections are refused");
+    let errors = percent(fault.errors, "its answers are 503s");
     let capacity = fault.capacity.map(|capacity| format!("it can do {capacity} a second"));
     let latency = fault.latency.map(|latency| format!("it answers in {latency:?}"));
-    let what = Vec::from_iter([errors, capacity, latency].into_iter().flatten()).join(", and ");
+    let what = Vec::from_iter([refused, errors, capacity, latency].into_iter().flatten()).join(", and ");
     let seconds = |time: Duration| time.as_millis() as f64 / 1000.0;
     let until = if fault.to == Duration::MAX { "on".into() } else { format!("to {}s", seconds(fault.to)) };
     let place = fault.endpoints.map(|hit| format!(" at {hit} of its endpoints")).unwrap_or_default();

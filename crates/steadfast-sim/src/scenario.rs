@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use steadfast::Settings;
+use steadfast::internal::GuardSize;
 
 use crate::Strategy;
 
@@ -33,7 +34,7 @@ pub struct Scenario {
     /// The most requests that the service holds. It answers 503 to any more.
     pub backlog: u32,
     /// The limit of the guard in front of the service, under [`Strategy::Steadfast`].
-    pub guard: Option<u32>,
+    pub guard: Option<GuardSize>,
     /// What goes wrong. Where two overlap, the later in the list holds.
     pub faults: Vec<Fault>,
     /// Whether the faults are the built-in scenario's own, and not a user's.
@@ -49,19 +50,22 @@ pub struct Fault {
     pub from: Duration,
     /// When it ends.
     pub to: Duration,
+    /// The share of connections that are refused.
+    pub refused: f64,
     /// The share of requests that get a 503.
     pub errors: f64,
     /// The capacity meanwhile. With 0, the service hangs.
     pub capacity: Option<f64>,
     /// The latency meanwhile.
     pub latency: Option<Duration>,
-    /// How many of the endpoints have the errors and the latency, if not all.
+    /// How many of the endpoints have the refusals, the errors and the latency, if not all.
     pub endpoints: Option<u32>,
 }
 
 impl Scenario {
     /// The built-in scenarios, and what each shows.
-    pub const BUILT_IN: [(&str, &str); 6] = [
+    pub const BUILT_IN: [(&str, &str); 7] = [
+        ("restart", "Retries cannot hide a service that is away for seconds, but waiting can."),
         ("herd", "Clients that fail together return together, unless their delays are random."),
         ("chain", "Each layer that retries multiplies the load on a failing service."),
         ("outage", "Retries cannot mend an outage, but they can make it worse."),
@@ -102,10 +106,14 @@ impl Scenario {
                 (it.strategies, it.hops) = (vec![Strategy::None, Full, Steadfast], 1..=5);
                 (it.rate, it.duration, it.faults) = (50.0, s(20), vec![fault(s(0), Duration::MAX, 1.0)]);
             }
+            "restart" => {
+                (it.rate, it.duration) = (500.0, s(12));
+                it.faults = vec![Fault { refused: 1.0, ..fault(s(4), s(6), 0.0) }];
+            }
             "outage" => it.faults = vec![fault(s(20), s(40), 1.0)],
             "brownout" => it.faults = vec![fault(s(20), s(40), 0.4)],
             "overload" => {
-                (it.capacity, it.guard, it.settings.timeout) = (500.0, Some(100), s(1));
+                (it.capacity, it.guard, it.settings.timeout) = (500.0, Some(GuardSize::Automatic), s(1));
                 it.faults = vec![Fault { capacity: Some(100.0), ..fault(s(10), s(15), 0.0) }];
             }
             _ => {

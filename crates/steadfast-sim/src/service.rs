@@ -5,12 +5,12 @@ use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use steadfast::Verdict;
-use steadfast::internal::{EndpointId, Health, InFlight, RetryCounts, Rng, Time};
+use steadfast::internal::{EndpointId, Rng, Time};
 
 use crate::{Fault, Scenario};
 
 /// A rejection is quick, but a retry at once must still move the clock.
-const REJECTION: Duration = Duration::from_millis(1);
+pub(crate) const REJECTION: Duration = Duration::from_millis(1);
 
 pub(crate) struct Service<'a> {
     scenario: &'a Scenario,
@@ -19,39 +19,38 @@ pub(crate) struct Service<'a> {
     free_at: Time,
     /// When each of those is answered.
     held: BinaryHeap<Reverse<Time>>,
-    guard: Option<(InFlight, RetryCounts)>,
 }
 
 impl<'a> Service<'a> {
-    pub(crate) fn new(scenario: &'a Scenario, guard: Option<u32>, rng: Rng) -> Self {
-        let guard = guard.map(|limit| (InFlight::new(limit), RetryCounts::default()));
-        Self { scenario, rng, free_at: Time::ZERO, held: BinaryHeap::new(), guard }
+    pub(crate) fn new(scenario: &'a Scenario, rng: Rng) -> Self {
+        Self { scenario, rng, free_at: Time::ZERO, held: BinaryHeap::new() }
+    }
+
+    /// Whether a connection that is tried now is refused.
+    pub(crate) fn refuses(&mut self, now: Time, endpoint: EndpointId) -> bool {
+        self.fault_at(now, endpoint).is_some_and(|fault| fault.refused > 0.0 && self.rng.f64() < fault.refused)
     }
 
     /// When a request that arrives now is answered, and how.
-    pub(crate) fn request(&mut self, now: Time, endpoint: EndpointId, retry_count: u32) -> (Time, Verdict) {
+    pub(crate) fn request(&mut self, now: Time, endpoint: EndpointId) -> (Time, Verdict) {
         while self.held.peek().is_some_and(|&Reverse(answered)| answered <= now) {
             self.held.pop();
-            self.guard.iter().for_each(|(in_flight, _)| in_flight.leave());
         }
-        let fault = self.faults(now).find(|fault| fault.endpoints.is_none_or(|hit| endpoint < hit.into()));
+        let fault = self.fault_at(now, endpoint);
         let latency = fault.and_then(|fault| fault.latency).unwrap_or(self.scenario.latency);
         if fault.is_some_and(|fault| self.rng.f64() < fault.errors) {
-            return (now + latency, Verdict::TRANSIENT);
+            return (now + latency, Verdict::UNAVAILABLE);
         }
         if self.held.len() >= self.scenario.backlog as usize {
-            return (now + REJECTION, Verdict::TRANSIENT);
-        }
-        if let Some((in_flight, counts)) = &mut self.guard {
-            counts.record(now, retry_count.into());
-            if !in_flight.enter() {
-                let busy = Verdict::REFUSED.with_health(Health::Declined);
-                return (now + REJECTION, if counts.is_overloaded(now) { Verdict::DONT_RETRY } else { busy });
-            }
+            return (now + REJECTION, Verdict::UNAVAILABLE);
         }
         self.free_at = self.work_from(self.free_at.max(now));
         self.held.push(Reverse(self.free_at + latency));
         (self.free_at + latency, Verdict::SUCCESS)
+    }
+
+    fn fault_at(&self, now: Time, endpoint: EndpointId) -> Option<&'a Fault> {
+        self.faults(now).find(|fault| fault.endpoints.is_none_or(|hit| endpoint < hit.into()))
     }
 
     fn faults(&self, now: Time) -> impl Iterator<Item = &'a Fault> + use<'a> {

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use steadfast::{Backoff, Jitter, Settings};
+use steadfast::internal::PlainDelay;
+use steadfast::{Jitter, Settings};
 
 /// A way of retrying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +20,7 @@ pub enum Strategy {
     Full,
     /// Decorrelated jitter.
     Decorrelated,
-    /// The whole policy: jitter, budget, breaker, in-flight limit, deadlines, "don't retry", and the service's guard.
+    /// The whole policy: jitter, budget, breaker, hold, in-flight limit, deadlines, "don't retry", and the service's guard.
     Steadfast,
 }
 
@@ -46,7 +47,7 @@ impl Strategy {
         let mut settings = whole.clone();
         settings.name = String::new();
         if self != Self::Steadfast {
-            (settings.budget, settings.breaker, settings.max_in_flight) = (None, None, u32::MAX);
+            (settings.budget, settings.breaker, settings.hold, settings.max_in_flight) = (None, None, None, u32::MAX);
             settings.backoff.jitter = if self == Self::Decorrelated { Jitter::Decorrelated } else { Jitter::Full };
         }
         if self == Self::None {
@@ -55,12 +56,12 @@ impl Strategy {
         settings
     }
 
-    /// The delay before retry number `retry`, if it is one that the product does not offer.
-    pub(crate) fn plain_delay(self, backoff: &Backoff, retry: u32) -> Option<Duration> {
+    /// Its delays, if they are of a kind that the product does not offer.
+    pub(crate) fn plain_delay(self) -> Option<PlainDelay> {
         match self {
-            Self::None | Self::Immediate => Some(Duration::ZERO),
-            Self::Fixed => Some(backoff.base),
-            Self::Exponential => Some(backoff.longest(retry, Duration::ZERO)),
+            Self::None | Self::Immediate => Some(|_, _| Duration::ZERO),
+            Self::Fixed => Some(|backoff, _| backoff.base),
+            Self::Exponential => Some(|backoff, retry| backoff.longest(retry, Duration::ZERO)),
             Self::Full | Self::Decorrelated | Self::Steadfast => None,
         }
     }

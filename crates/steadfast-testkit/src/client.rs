@@ -1,6 +1,6 @@
 //! A client that sends each request once.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, request};
@@ -92,12 +92,41 @@ pub async fn raw(url: &str, request: &[u8]) -> String {
 
 /// Starts calls at a steady rate, whether or not the earlier ones have ended. The answers are in order.
 pub async fn load(per_second: u32, seconds: u32, head: impl Fn(u32) -> request::Builder) -> Vec<Answered> {
+    let calls = timed_load(per_second, seconds, Duration::from_secs(3600), head).await;
+    calls.into_iter().map(|call| call.answer.unwrap()).collect()
+}
+
+/// One call of a load.
+#[derive(Debug)]
+pub struct Timed {
+    pub began: Instant,
+    pub took: Duration,
+    /// There is none if the connection failed, or if the caller hung up.
+    pub answer: Option<Answered>,
+}
+
+impl Timed {
+    pub fn succeeded(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.status == 200)
+    }
+}
+
+/// As [`load`], with callers that hang up after `patience`.
+pub async fn timed_load(
+    per_second: u32,
+    seconds: u32,
+    patience: Duration,
+    head: impl Fn(u32) -> request::Builder,
+) -> Vec<Timed> {
     let (client, mut pace) = (Client::http1(), tokio::time::interval(Duration::from_secs(1) / per_second));
     let mut calls = Vec::new();
     for number in 0..per_second * seconds {
         pace.tick().await;
-        let (client, head) = (client.clone(), head(number));
-        calls.push(tokio::spawn(async move { client.send(head, "").await }));
+        let (client, head, began) = (client.clone(), head(number), Instant::now());
+        calls.push(tokio::spawn(async move {
+            let answer = tokio::time::timeout(patience, client.try_send(head, whole(""))).await;
+            Timed { began, took: began.elapsed(), answer: answer.ok().and_then(Result::ok) }
+        }));
     }
     futures_util::future::try_join_all(calls).await.unwrap()
 }

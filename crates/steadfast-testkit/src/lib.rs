@@ -14,11 +14,11 @@ use std::time::Duration;
 
 pub use browser::Browser;
 pub use certificates::Authority;
-pub use client::{Answered, Client, get, load, post, raw};
+pub use client::{Answered, Client, Timed, get, load, post, raw, timed_load};
 pub use database::{Cluster, Db, Outage, Session};
 pub use kafka::{Kafka, reading};
 pub use relay::Relay;
-pub use server::{Port, Reply, Seen, Server, serve};
+pub use server::{Address, Port, Reply, Seen, Server, serve};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type AnyBody = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, BoxError>;

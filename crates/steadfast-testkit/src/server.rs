@@ -92,6 +92,37 @@ impl Default for Port {
     }
 }
 
+/// An address that stays taken while servers on it come and go, as a service's does across restarts.
+pub struct Address(TcpSocket);
+
+impl Default for Address {
+    fn default() -> Self {
+        Self(shared_socket(([127, 0, 0, 1], 0).into()))
+    }
+}
+
+fn shared_socket(address: SocketAddr) -> TcpSocket {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(address).unwrap();
+    socket
+}
+
+impl Address {
+    pub fn socket_address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.socket_address())
+    }
+
+    /// The port for the next server.
+    pub fn port(&self) -> Port {
+        Port { socket: shared_socket(self.socket_address()), tls: None }
+    }
+}
+
 type Handler = Arc<dyn Fn(Request<Incoming>, usize) -> BoxFuture<'static, Reply> + Send + Sync>;
 
 impl Port {
@@ -196,6 +227,16 @@ impl Server {
     /// Answers with these statuses in turn, and with the last from then on.
     pub fn statuses(statuses: &'static [u16]) -> Self {
         Self::start(|seen| Reply::status(statuses[seen.number.min(statuses.len() - 1)]))
+    }
+
+    /// One worker with a queue, which does each request's work whether or not its caller still waits.
+    pub fn with_capacity(per_second: u32) -> Self {
+        let free_at = Mutex::new(Instant::now());
+        Self::start(move |seen| {
+            let mut free_at = free_at.lock();
+            *free_at = seen.at.max(*free_at) + Duration::from_secs(1) / per_second;
+            Reply::status(200).after(*free_at - seen.at)
+        })
     }
 
     pub fn seen(&self) -> Vec<Seen> {

@@ -183,6 +183,12 @@ impl Breaker {
         }
     }
 
+    /// Opens at `now` for an endpoint that has been away for so long, as if its probes had failed all that time.
+    pub(crate) fn open_after(&mut self, absence: Duration, now: Time) {
+        self.open_for = absence.clamp(self.settings.open, self.settings.open_max);
+        self.open((self.open_for / 2).max(self.settings.open), now);
+    }
+
     /// Counts successes in bulk. They end no run, so this is for a breaker that [is calm](Self::is_calm).
     pub(crate) fn count_successes(&mut self, now: Time, successes: u64) {
         self.window.add(now, [successes, 0, 0]);

@@ -1,20 +1,21 @@
-//! The state of one call: its attempts and its clocks.
+//! The state of one call: its attempts, its clocks and its place in a hold.
 
 use std::time::Duration;
 
-use crate::Settings;
 use crate::endpoints::EndpointId;
+use crate::hold::Place;
 use crate::time::Time;
+use crate::{Settings, Stop};
 
-/// Whether an operation may be attempted again.
+/// When a call may wait in a hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Safety {
-    /// It is idempotent or keyed, or the caller accepts duplicates.
-    Repeatable,
-    /// Only after an attempt that provably did no work.
-    AtMostOnce,
-    /// Never, as when its input is used up.
-    Unrepeatable,
+pub enum Waits {
+    /// Never, because it has something better to do, such as going to a queue.
+    Never,
+    /// While its dependency is away.
+    IfAway,
+    /// Also while its dependency is silent, since that may be a hop of a chain in which a lower layer holds.
+    IfAwayOrSilent,
 }
 
 /// What a receiver allows itself of the time its caller will wait. It keeps a tenth back, so that its answer arrives
@@ -27,12 +28,33 @@ pub fn keep_a_tenth(received: Duration) -> Duration {
 #[derive(Clone, Debug)]
 pub struct Call {
     pub(crate) attempts: u32,
+    /// The latest attempt reached nothing, so the next one takes over its number.
+    pub(crate) refunded: bool,
     own_deadline: Time,
     /// The deadline handed down from above, which nothing extends.
     caller_deadline: Time,
     pub(crate) last_delay: Duration,
     /// The latest endpoints attempted, the latest first.
     pub(crate) tried: [Option<EndpointId>; 2],
+    /// Whether it counts towards `max_in_flight`. A call that waits in a hold does not.
+    pub(crate) has_slot: bool,
+    /// Whether the latest attempt got an answer that was no fault, such as a 429.
+    pub(crate) was_answered_well: bool,
+    pub(crate) waits: Waits,
+    /// Present once it has waited in a hold.
+    pub(crate) held: Option<Box<Held>>,
+}
+
+/// What a call remembers of its waits in a hold.
+#[derive(Clone, Debug)]
+pub(crate) struct Held {
+    /// It keeps its place if it has to wait again.
+    pub(crate) place: Place,
+    /// When its present wait began, if it is waiting.
+    pub(crate) since: Option<Time>,
+    pub(crate) total: Duration,
+    pub(crate) probes: u32,
+    pub(crate) releases: u32,
 }
 
 /// An attempt in flight. It goes back to the dependency when the attempt ends.
@@ -43,16 +65,30 @@ pub struct Ticket {
     pub(crate) started: Time,
     /// When the attempt's timeout began to count.
     pub(crate) waiting_since: Time,
-    /// Whether the endpoint counts it as in flight.
-    pub(crate) counted: bool,
+    /// Its place among the endpoint's attempts, from 1. It is 0 on the fast path, of which the endpoint is not told.
+    pub(crate) number: u64,
+    /// Whether it is the call's very first.
+    pub(crate) is_first: bool,
+    /// Whether a hold let it go, as a probe or in the release.
+    pub(crate) is_paced: bool,
 }
 
 impl Call {
     /// A call that begins now.
     #[inline]
-    pub fn new(settings: &Settings, now: Time, caller_deadline: Time) -> Self {
-        let own_deadline = now + settings.deadline;
-        Self { attempts: 0, own_deadline, caller_deadline, last_delay: Duration::ZERO, tried: [None; 2] }
+    pub fn new(settings: &Settings, now: Time, caller_deadline: Time, waits: Waits) -> Self {
+        Self {
+            attempts: 0,
+            refunded: false,
+            own_deadline: now + settings.deadline,
+            caller_deadline,
+            last_delay: Duration::ZERO,
+            tried: [None; 2],
+            has_slot: false,
+            was_answered_well: false,
+            waits,
+            held: None,
+        }
     }
 
     /// The attempts started so far.
@@ -66,11 +102,35 @@ impl Call {
         self.own_deadline.min(self.caller_deadline)
     }
 
+    /// Its place in a hold, if it is waiting there.
     #[inline]
-    pub(crate) fn start(&mut self, endpoint: EndpointId, now: Time, counted: bool) -> Ticket {
-        self.attempts += 1;
+    pub fn place(&self) -> Option<Place> {
+        self.held.as_ref().filter(|held| held.since.is_some()).map(|held| held.place)
+    }
+
+    /// How long it has waited in holds, if it ever has.
+    pub fn time_held(&self) -> Option<Duration> {
+        self.held.as_ref().map(|held| held.total).filter(|total| !total.is_zero())
+    }
+
+    /// Whether stopping for this reason means that no layer above should retry.
+    pub fn gives_up(&self, stop: Stop) -> bool {
+        // An answer that is no fault and was never retried here, such as a 429, is the caller's to retry.
+        let untouched = self.attempts == 1 && self.was_answered_well;
+        stop == Stop::ToldNotToRetry || (stop != Stop::Permanent && !untouched)
+    }
+
+    /// The attempts that count against its `attempts`.
+    pub(crate) fn attempts_spent(&self) -> u32 {
+        self.attempts - u32::from(self.refunded)
+    }
+
+    #[inline]
+    pub(crate) fn start(&mut self, endpoint: EndpointId, now: Time) -> Ticket {
+        let is_first = self.attempts == 0;
+        self.attempts += u32::from(!std::mem::take(&mut self.refunded));
         self.tried = [Some(endpoint), self.tried[0]];
-        Ticket { endpoint, started: now, waiting_since: now, counted }
+        Ticket { endpoint, started: now, waiting_since: now, number: 0, is_first, is_paced: false }
     }
 
     /// When the attempt times out.

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
-use crate::call::Safety;
-use crate::driver::{Driver, Ending, Operation, Turn};
+use crate::driver::Driver;
+use crate::operation::{Ending, Operation, Turn};
+use crate::retry::Safety;
 use crate::{Error, Key, Policy, Verdict};
 
 impl Policy {
@@ -113,7 +114,8 @@ pub struct AtMostOnce<'p, F> {
 }
 
 impl<'p, F> AtMostOnce<'p, F> {
-    /// Says which errors are transient, so that the breaker counts them. Only [`Verdict::REFUSED`] is retried.
+    /// Says which errors are transient, so that the breaker counts them. Only [`Verdict::REFUSED`] and
+    /// [`Verdict::UNREACHABLE`] are retried.
     #[inline]
     pub fn when<Fut, T, E, V, W>(self, judge: W) -> Calling<'p, Attempts<F, (), W, Fut>>
     where

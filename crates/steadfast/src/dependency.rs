@@ -1,43 +1,70 @@
 //! The rules of one call, in the order that makes them safe together: admit, attempt, judge, then retry or stop.
+//!
+//! Whoever drives a call asks [`admit`](Dependency::admit) before each attempt, reports each attempt's end, and calls
+//! [`end`](Dependency::end) once. After any of these, it wakes the calls that [`woken`](Dependency::woken) names.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use crate::budget::Budget;
-use crate::call::{Call, Safety, Ticket};
-use crate::endpoints::{Endpoint, EndpointId, Endpoints};
+use crate::call::{Call, Ticket, Waits};
+use crate::endpoints::{Endpoint, EndpointId, Endpoints, Reach};
+use crate::hold::{Hold, LONGEST_PROBE_GAP, Place, Summons};
+use crate::in_flight::InFlight;
+use crate::retry::{Next, Remaining, Safety};
 use crate::time::Time;
-use crate::verdict::{Health, Kind};
+use crate::verdict::{Health, Kind, Presence};
 use crate::{BreakerState, Settings, Stop, Verdict};
 
 /// An endpoint that answers nobody for this long is failing, however impatient its callers are.
 const SILENCE: Duration = Duration::from_secs(1);
 
-/// What follows an attempt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    /// It succeeded.
-    Done,
-    /// Another attempt, after this delay.
-    Retry(Duration),
-    /// Nothing, for this reason.
+/// Whether a call may make an attempt.
+#[derive(Debug)]
+pub enum Admission {
+    /// Yes, now.
+    Go(Ticket),
+    /// It waits in a hold. It asks again at this time, or sooner if it is woken.
+    Wait(Time),
+    /// No, for this reason.
     Stop(Stop),
 }
 
-/// All that the calls to one dependency share: its budget, and its endpoints with their breakers.
+/// The delay before retry number `retry`, from 0, in place of the backoff's own.
+pub type PlainDelay = fn(&crate::Backoff, u32) -> Duration;
+
+/// All that the calls to one dependency share: its budget, its hold, and its endpoints with their breakers.
 #[derive(Debug)]
 pub struct Dependency {
     settings: Settings,
     pub(crate) budget: Option<Budget>,
+    pub(crate) hold: Option<Hold>,
     pub(crate) endpoints: Endpoints,
+    /// When the first attempt began that its caller abandoned since the dependency last answered.
+    unanswered_since: Option<Time>,
+    plain_delay: Option<PlainDelay>,
     rng: Rng,
 }
 
 impl Dependency {
     /// A dependency with the one endpoint 0.
     pub fn new(settings: Settings, rng: Rng) -> Self {
-        Self { budget: settings.budget.map(Budget::new), endpoints: Endpoints::new(settings.breaker), settings, rng }
+        Self {
+            budget: settings.budget.map(Budget::new),
+            hold: settings.hold_in_effect().map(Hold::new),
+            endpoints: Endpoints::new(settings.breaker),
+            unanswered_since: None,
+            plain_delay: None,
+            settings,
+            rng,
+        }
+    }
+
+    /// The same with delays that have no jitter. Only the simulator has a use for those, to show their harm.
+    #[must_use]
+    pub fn with_plain_delay(self, plain_delay: Option<PlainDelay>) -> Self {
+        Self { plain_delay, ..self }
     }
 
     /// Its settings.
@@ -51,41 +78,43 @@ impl Dependency {
     }
 
     /// Admits the call's next attempt and chooses its endpoint. A retry asks again when it wakes, so a breaker that
-    /// opened meanwhile stops it.
-    pub fn admit(&mut self, call: &mut Call, now: Time) -> Result<Ticket, Stop> {
-        if now >= call.deadline() {
-            return Err(Stop::Deadline);
-        }
-        let chosen = match call.attempts {
-            0 => self.endpoints.choose_first(now),
-            _ => self.endpoints.choose_retry(&call.tried),
-        };
-        let endpoint = chosen.ok_or(Stop::BreakerOpen)?;
-        if let Some(breaker) = &mut endpoint.breaker {
-            breaker.start(now);
-        }
-        endpoint.in_flight += 1;
-        Ok(call.start(endpoint.id, now, true))
+    /// opened meanwhile stops it, and a hold that began meanwhile takes it in.
+    pub fn admit(&mut self, call: &mut Call, safety: Safety, in_flight: &InFlight, now: Time) -> Admission {
+        self.try_admit(call, safety, in_flight, now).unwrap_or_else(Admission::Stop)
     }
 
     /// Records an attempt's verdict and decides what follows.
     pub fn judge(&mut self, call: &mut Call, ticket: Ticket, verdict: Verdict, safety: Safety, now: Time) -> Next {
-        self.record(call, ticket, verdict.health, now);
-        match verdict.kind {
-            Kind::Success => Next::Done,
-            Kind::Permanent => Next::Stop(Stop::Permanent),
-            Kind::DontRetry => Next::Stop(Stop::ToldNotToRetry),
-            Kind::Transient => self.retry(call, verdict, safety, now).map_or_else(Next::Stop, Next::Retry),
+        call.was_answered_well = verdict.health == Health::Good;
+        self.record(&ticket, verdict.health, verdict.presence, now);
+        if self.is_refunded(call, verdict, safety, now) {
+            call.refunded = true;
+            return Next::Retry(Duration::ZERO);
         }
+        let attempts = self.settings.attempts.saturating_sub(call.attempts);
+        let remaining = Remaining { attempts, time: call.deadline().since(now) };
+        let next = Next::after(verdict, safety, remaining, || self.draw_delay(call, verdict, remaining, now));
+        if !matches!(next, Next::Retry(_)) {
+            return next;
+        }
+        if self.endpoints.reach() == Reach::Broken {
+            return Next::Stop(Stop::BreakerOpen);
+        }
+        // The budget is asked last, so that a retry refused for another reason costs nothing. A call that will wait in
+        // a hold pays if it can, and waits in any case: it adds no load until the dependency is back.
+        let is_paid_for = self.budget.as_mut().is_none_or(|budget| budget.withdraw(now));
+        let will_wait = self.hold.as_ref().is_some_and(|hold| hold.is_away_at(now + verdict.least_delay));
+        if is_paid_for || will_wait { next } else { Next::Stop(Stop::Budget) }
     }
 
     /// As [`judge`](Self::judge), for an attempt that reached its [expiry](Call::expiry).
     pub fn time_out(&mut self, call: &mut Call, ticket: Ticket, verdict: Verdict, safety: Safety, now: Time) -> Next {
         if verdict.kind == Kind::Transient && call.is_cut_short(&ticket, &self.settings) {
+            call.was_answered_well = false;
             self.abandon(call, ticket, now);
             return Next::Stop(Stop::Deadline);
         }
-        self.judge(call, ticket, verdict, safety, now)
+        self.judge(call, ticket, verdict.with_presence(Presence::Unknown), safety, now)
     }
 
     /// Ends an attempt that its caller cut short. That is a fault only if the endpoint had a fair chance, so that an
@@ -94,7 +123,26 @@ impl Dependency {
         let answered_at = self.endpoints.get(ticket.endpoint).map_or(now, |endpoint| endpoint.answered_at);
         let slow = now.since(ticket.waiting_since) >= self.settings.longest_attempt() / 2;
         let silent = now.since(ticket.waiting_since.max(answered_at)) >= SILENCE;
-        self.record(call, ticket, if slow || silent { Health::Fault } else { Health::Unknown }, now);
+        let is_fault = (slow || silent) && !self.may_be_held_below(call, &ticket, now);
+        self.record(&ticket, if is_fault { Health::Fault } else { Health::Unknown }, Presence::Unknown, now);
+    }
+
+    /// Frees all that a call has, however it ended.
+    pub fn end(&mut self, call: &mut Call, in_flight: &InFlight, now: Time) {
+        if let Some(hold) = &mut self.hold
+            && let Some(Summons::Probe | Summons::Released) = hold.leave(call, now)
+        {
+            hold.forgo_attempt();
+        }
+        if std::mem::take(&mut call.has_slot) {
+            in_flight.leave();
+        }
+    }
+
+    /// The waiting calls that should ask again now.
+    pub fn woken(&mut self, in_flight: &InFlight, now: Time) -> Vec<Place> {
+        self.advance_hold(in_flight, now);
+        self.hold.as_mut().map(Hold::take_woken).unwrap_or_default()
     }
 
     /// How long until some endpoint takes a first attempt.
@@ -104,65 +152,188 @@ impl Dependency {
 
     /// The only endpoint, if a success there would change nothing but counters.
     pub(crate) fn calm_endpoint(&self) -> Option<EndpointId> {
-        match self.endpoints.all.as_slice() {
-            [only] if only.breaker.as_ref().is_none_or(|breaker| breaker.is_calm()) => Some(only.id),
-            _ => None,
-        }
+        let [only] = self.endpoints.all.as_slice() else { return None };
+        let is_calm = only.breaker.as_ref().is_none_or(|breaker| breaker.is_calm())
+            && only.availability.is_present()
+            && self.hold.as_ref().is_none_or(Hold::is_idle);
+        is_calm.then_some(only.id)
     }
 
-    /// Records first attempts that succeeded on the [calm endpoint](Self::calm_endpoint) between `from` and `now`.
-    pub(crate) fn record_successes(&mut self, id: EndpointId, successes: u64, from: Time, now: Time) {
+    /// Records first attempts that succeeded on the [calm endpoint](Self::calm_endpoint) by `now`, and that
+    /// had started between `from` and `to`.
+    pub(crate) fn record_successes(&mut self, id: EndpointId, successes: u64, (from, to): (Time, Time), now: Time) {
         if let Some(budget) = &mut self.budget {
             budget.deposit(from, successes);
+        }
+        if let Some(hold) = &mut self.hold {
+            hold.count_calls(successes, to);
         }
         if let Some(endpoint) = self.endpoints.get(id) {
             endpoint.attempts += successes;
             endpoint.answered_at = now;
+            endpoint.availability.count(0, successes);
             if let Some(breaker) = &mut endpoint.breaker {
                 breaker.count_successes(from, successes);
             }
         }
     }
 
-    pub(crate) fn record(&mut self, call: &Call, ticket: Ticket, health: Health, now: Time) {
-        let budget_spent = self.budget.as_mut().is_some_and(|budget| {
-            budget.deposit(now, (call.attempts == 1).into());
-            budget.left(now) == 0
-        });
-        let around = self.endpoints.around(ticket.endpoint, budget_spent, now);
-        let Some(endpoint) = self.endpoints.get(ticket.endpoint) else { return };
-        endpoint.in_flight = endpoint.in_flight.saturating_sub(ticket.counted.into());
-        endpoint.attempts += 1;
-        match health {
-            Health::Good | Health::Declined => endpoint.answered_at = now,
-            Health::Fault => endpoint.faults += 1,
-            Health::Unknown => {}
-        }
-        let was_closed = endpoint.is_closed();
-        let Some(breaker) = &mut endpoint.breaker else { return };
-        breaker.record(ticket.started, health, around, now, &mut self.rng);
-        endpoint.openings += u64::from(was_closed && breaker.state() == BreakerState::Open);
-    }
-
-    fn retry(&mut self, call: &mut Call, verdict: Verdict, safety: Safety, now: Time) -> Result<Duration, Stop> {
-        if !(safety == Safety::Repeatable || (safety == Safety::AtMostOnce && verdict.did_no_work)) {
-            return Err(Stop::UnsafeToRepeat);
-        }
-        if call.attempts >= self.settings.attempts {
-            return Err(Stop::Attempts);
-        }
-        call.last_delay = self.settings.backoff.delay(call.attempts.saturating_sub(1), call.last_delay, &mut self.rng);
-        let delay = verdict.least_delay.saturating_add(call.last_delay);
-        if now + delay >= call.deadline() {
+    fn try_admit(&mut self, call: &mut Call, safety: Safety, slots: &InFlight, now: Time) -> Result<Admission, Stop> {
+        if now >= call.deadline() {
             return Err(Stop::Deadline);
         }
-        if !self.endpoints.all.iter().any(Endpoint::is_closed) {
+        if call.attempts > 0 && safety == Safety::Unrepeatable {
+            return Err(Stop::UnsafeToRepeat);
+        }
+        self.join_hold_or_take_slot(call, safety, slots, now)?;
+        let Some(place) = call.place() else { return self.start(call, safety, None, now).map(Admission::Go) };
+        self.advance_hold(slots, now);
+        let Some(hold) = &mut self.hold else { return Err(Stop::Unavailable) };
+        match hold.waits_until(place) {
+            // Such a call was in the room only in case a probe was due.
+            Some(_) if call.waits == Waits::Never => {
+                hold.leave(call, now);
+                Err(Stop::Unavailable)
+            }
+            Some(until) => Ok(Admission::Wait(until.min(call.deadline()))),
+            None => match hold.leave(call, now) {
+                Some(Summons::Dismissed(stop)) => Err(stop),
+                Some(Summons::Resumed) | None => self.try_admit(call, safety, slots, now),
+                summons => self.start(call, safety, summons, now).map(Admission::Go),
+            },
+        }
+    }
+
+    fn join_hold_or_take_slot(
+        &mut self,
+        call: &mut Call,
+        safety: Safety,
+        in_flight: &InFlight,
+        now: Time,
+    ) -> Result<(), Stop> {
+        if call.place().is_some() {
+            return Ok(());
+        }
+        self.advance_hold(in_flight, now);
+        let must_wait = self.hold.as_ref().is_some_and(|hold| hold.stops(call, now));
+        if !must_wait && (call.has_slot || in_flight.enter()) {
+            call.has_slot = true;
+            return Ok(());
+        }
+        let hold = self.hold.as_mut().ok_or(Stop::Overloaded)?;
+        if !must_wait && !hold.takes_overflow(call, &self.settings, self.endpoints.answered_at(), now) {
+            return Err(Stop::Overloaded);
+        }
+        hold.enter(call, safety, &self.settings, now)?;
+        if std::mem::take(&mut call.has_slot) {
+            in_flight.leave();
+        }
+        Ok(())
+    }
+
+    fn advance_hold(&mut self, in_flight: &InFlight, now: Time) {
+        if let Some(hold) = &mut self.hold {
+            hold.observe(&mut self.endpoints, &self.settings, now);
+            hold.summon(&self.endpoints, in_flight, now, &mut self.rng);
+        }
+    }
+
+    /// Chooses the endpoint of an attempt, and starts it.
+    fn start(&mut self, call: &mut Call, safety: Safety, summons: Option<Summons>, now: Time) -> Result<Ticket, Stop> {
+        let has_spare_attempt = safety == Safety::Repeatable && call.attempts_spent() + 1 < self.settings.attempts;
+        let probed = match summons {
+            Some(Summons::Probe) => self.endpoints.choose_probe(Duration::ZERO, false, now),
+            // During a release, the endpoints that are still away are looked for too, so that they share its load.
+            Some(_) if call.attempts == 0 => self.endpoints.choose_probe(LONGEST_PROBE_GAP, !has_spare_attempt, now),
+            _ => None,
+        };
+        let chosen = probed.or_else(|| match summons {
+            None if call.attempts == 0 => self.endpoints.choose_first(now),
+            _ => self.endpoints.choose_retry(&call.tried),
+        });
+        let Some(endpoint) = chosen.and_then(|index| self.endpoints.all.get_mut(index)) else {
+            self.hold.iter_mut().filter(|_| summons.is_some()).for_each(Hold::forgo_attempt);
             return Err(Stop::BreakerOpen);
+        };
+        if let Some(breaker) = &mut endpoint.breaker {
+            breaker.start(now);
         }
-        // The budget is asked last, so that a retry refused for another reason costs nothing.
-        if self.budget.as_mut().is_some_and(|budget| !budget.withdraw(now)) {
-            return Err(Stop::Budget);
+        endpoint.availability.start(now);
+        endpoint.in_flight += 1;
+        endpoint.started += 1;
+        Ok(Ticket { number: endpoint.started, is_paced: summons.is_some(), ..call.start(endpoint.id, now) })
+    }
+
+    fn record(&mut self, ticket: &Ticket, health: Health, presence: Presence, now: Time) {
+        let budget_spent = self.budget.as_mut().is_some_and(|budget| {
+            budget.deposit(now, ticket.is_first.into());
+            budget.left(now) == 0
+        });
+        let presence = if health == Health::Unknown { Presence::Unknown } else { presence };
+        // The hold answers for an absence while it lasts, and opens the breakers itself if it runs out.
+        let is_held = presence != Presence::Answered && self.hold.as_ref().is_some_and(|hold| hold.is_away_at(now));
+        let around = self.endpoints.around(ticket.endpoint, budget_spent, now);
+        let mut was_away = true;
+        if let Some(endpoint) = self.endpoints.get(ticket.endpoint) {
+            was_away = endpoint.availability.is_away();
+            endpoint.in_flight = endpoint.in_flight.saturating_sub((ticket.number > 0).into());
+            endpoint.attempts += 1;
+            match health {
+                Health::Good | Health::Declined => endpoint.answered_at = now,
+                Health::Fault => endpoint.faults += 1,
+                Health::Unknown => {}
+            }
+            if self.hold.is_some() {
+                endpoint.availability.record(ticket, presence, endpoint.started, now);
+            }
+            let was_closed = endpoint.is_closed();
+            if let Some(breaker) = endpoint.breaker.as_mut().filter(|_| !(is_held && was_closed)) {
+                breaker.record(ticket.started, health, around, now, &mut self.rng);
+                endpoint.openings += u64::from(was_closed && breaker.state() == BreakerState::Open);
+            }
         }
-        Ok(delay)
+        if let Some(hold) = &mut self.hold {
+            hold.record(ticket, health, was_away, now);
+            hold.observe(&mut self.endpoints, &self.settings, now);
+        }
+    }
+
+    /// Whether an attempt that reached nothing is free: the call goes to another endpoint, or waits for this one.
+    fn is_refunded(&self, call: &Call, verdict: Verdict, safety: Safety, now: Time) -> bool {
+        let Some(hold) = &self.hold else { return false };
+        // A call that is refused again each time that others get through has a fault of its own, such as a redirect
+        // to a dead host.
+        let releases = call.held.as_ref().map_or(0, |held| held.releases);
+        verdict.kind == Kind::Transient
+            && verdict.presence == Presence::Unreachable
+            && verdict.health != Health::Unknown
+            && verdict.least_delay.is_zero()
+            && safety.allows_resend_after(verdict)
+            && releases < self.settings.attempts
+            && (hold.is_away_at(now) || self.endpoints.reach() == Reach::Available)
+    }
+
+    fn draw_delay(&mut self, call: &mut Call, verdict: Verdict, remaining: Remaining, now: Time) -> Duration {
+        let (backoff, retry) = (&self.settings.backoff, call.attempts.saturating_sub(1));
+        call.last_delay = backoff.delay(retry, call.last_delay, &mut self.rng);
+        let delay = self.plain_delay.map_or(call.last_delay, |plain| plain(backoff, retry));
+        let may_be_away = remaining.attempts == 1 && verdict.presence == Presence::Unavailable;
+        match self.hold.as_ref().filter(|_| may_be_away && call.waits != Waits::Never) {
+            Some(hold) => {
+                let confirmed_in = hold.last_attempt_delay(&self.endpoints, now).min(remaining.time / 2);
+                delay.max(confirmed_in.saturating_sub(verdict.least_delay))
+            }
+            None => delay,
+        }
+    }
+
+    /// Whether an abandoned attempt may be waiting in the hold of a lower layer, which is no fault of the next hop.
+    /// That is so for as long as a hold lasts, unless another endpoint shows that the layers below are there.
+    fn may_be_held_below(&mut self, call: &Call, ticket: &Ticket, now: Time) -> bool {
+        let Some(hold) = self.settings.hold_in_effect().filter(|_| call.waits != Waits::IfAway) else { return false };
+        let answered_at = self.endpoints.answered_at();
+        let since = self.unanswered_since.filter(|&since| since >= answered_at);
+        let since = *self.unanswered_since.insert(since.unwrap_or(ticket.waiting_since.max(answered_at)));
+        now.since(since) < hold.duration && now.since(answered_at) >= now.since(ticket.waiting_since) / 2
     }
 }

@@ -1,6 +1,9 @@
 //! The endpoints of one dependency, and the choice between them.
 
+use std::time::Duration;
+
 use crate::breaker::{Breaker, BreakerSettings, BreakerState, Surroundings};
+use crate::hold::Availability;
 use crate::time::Time;
 
 /// Names an endpoint to whoever knows how to reach it. A dependency starts with the one endpoint 0.
@@ -10,7 +13,11 @@ pub type EndpointId = u64;
 pub(crate) struct Endpoint {
     pub(crate) id: EndpointId,
     pub(crate) breaker: Option<Breaker>,
+    /// It stays present unless the dependency has a hold.
+    pub(crate) availability: Availability,
     pub(crate) in_flight: u32,
+    /// The attempts started, apart from those on the fast path.
+    pub(crate) started: u64,
     pub(crate) answered_at: Time,
     pub(crate) attempts: u64,
     pub(crate) faults: u64,
@@ -19,8 +26,17 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     fn new(id: EndpointId, breaker: Option<BreakerSettings>) -> Self {
-        let breaker = breaker.map(Breaker::new);
-        Self { id, breaker, in_flight: 0, answered_at: Time::ZERO, attempts: 0, faults: 0, openings: 0 }
+        Self {
+            id,
+            breaker: breaker.map(Breaker::new),
+            availability: Availability::default(),
+            in_flight: 0,
+            started: 0,
+            answered_at: Time::ZERO,
+            attempts: 0,
+            faults: 0,
+            openings: 0,
+        }
     }
 
     pub(crate) fn state(&self) -> BreakerState {
@@ -31,9 +47,24 @@ impl Endpoint {
         self.state() == BreakerState::Closed
     }
 
+    fn is_available(&self) -> bool {
+        self.is_closed() && !self.availability.is_away()
+    }
+
     pub(crate) fn admits_at(&self) -> Time {
         self.breaker.as_ref().map_or(Time::ZERO, Breaker::admits_at)
     }
+}
+
+/// Whether a dependency can take calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Some endpoint can.
+    Available,
+    /// None can, but one whose breaker is still closed is only away.
+    Away,
+    /// No breaker is closed.
+    Broken,
 }
 
 #[derive(Debug)]
@@ -64,18 +95,75 @@ impl Endpoints {
         self.all.iter_mut().find(|endpoint| endpoint.id == id)
     }
 
-    pub(crate) fn choose_first(&mut self, now: Time) -> Option<&mut Endpoint> {
-        let index = take_turn(&self.all, &mut self.next_first, |endpoint| endpoint.admits_at() <= now)?;
-        self.all.get_mut(index)
+    /// An endpoint that is away keeps its turns until its breaker opens, which is how its return is noticed.
+    pub(crate) fn choose_first(&mut self, now: Time) -> Option<usize> {
+        take_turn(&self.all, &mut self.next_first, |endpoint| endpoint.admits_at() <= now)
     }
 
-    /// A retry is never a probe. It avoids the endpoints in `tried`, the latest first, if it can.
-    pub(crate) fn choose_retry(&mut self, tried: &[Option<EndpointId>]) -> Option<&mut Endpoint> {
-        let index = (0..=tried.len()).rev().find_map(|avoided| {
-            let fits = |endpoint: &Endpoint| endpoint.is_closed() && !tried[..avoided].contains(&Some(endpoint.id));
-            take_turn(&self.all, &mut self.next_retry, fits)
-        })?;
-        self.all.get_mut(index)
+    /// A retry is never a breaker's probe. It avoids the endpoints that are away, and then those in `tried`, the latest
+    /// first, if it can.
+    pub(crate) fn choose_retry(&mut self, tried: &[Option<EndpointId>]) -> Option<usize> {
+        [Endpoint::is_available, Endpoint::is_closed].into_iter().find_map(|is_usable| {
+            (0..=tried.len()).rev().find_map(|avoided| {
+                let fits = |endpoint: &Endpoint| is_usable(endpoint) && !tried[..avoided].contains(&Some(endpoint.id));
+                take_turn(&self.all, &mut self.next_retry, fits)
+            })
+        })
+    }
+
+    /// The next endpoint that is away and has not failed within `gap`, whatever its breaker says. With `only_free`, it
+    /// must be one that refuses connections, so that the probe costs its call nothing.
+    pub(crate) fn choose_probe(&mut self, gap: Duration, only_free: bool, now: Time) -> Option<usize> {
+        take_turn(&self.all, &mut self.next_first, |endpoint| {
+            endpoint.availability.can_be_probed(gap, now) && (!only_free || endpoint.availability.is_unreachable())
+        })
+    }
+
+    pub(crate) fn reach(&self) -> Reach {
+        match self.all.iter().any(Endpoint::is_available) {
+            true => Reach::Available,
+            false if self.all.iter().any(Endpoint::is_closed) => Reach::Away,
+            false => Reach::Broken,
+        }
+    }
+
+    /// When any of them last answered.
+    pub(crate) fn answered_at(&self) -> Time {
+        self.all.iter().map(|endpoint| endpoint.answered_at).max().unwrap_or_default()
+    }
+
+    pub(crate) fn can_be_probed(&self, now: Time) -> bool {
+        self.all.iter().any(|endpoint| endpoint.availability.can_be_probed(Duration::ZERO, now))
+    }
+
+    /// Whether all of those that are away refuse connections.
+    pub(crate) fn are_unreachable(&self) -> bool {
+        self.all.iter().all(|endpoint| !endpoint.availability.is_away() || endpoint.availability.is_unreachable())
+    }
+
+    /// How likely their present runs of "unavailable" answers are together, by chance alone.
+    pub(crate) fn chance_of_runs(&self) -> f64 {
+        self.all.iter().map(|endpoint| endpoint.availability.chance_of_run()).product()
+    }
+
+    pub(crate) fn presumed_back_at(&self) -> Time {
+        let closed = self.all.iter().filter(|endpoint| endpoint.is_closed());
+        closed.filter_map(|endpoint| endpoint.availability.presumed_back_at()).min().unwrap_or(Time::NEVER)
+    }
+
+    pub(crate) fn presume_back(&mut self, now: Time) {
+        let closed = self.all.iter_mut().filter(|endpoint| endpoint.is_closed());
+        closed.for_each(|endpoint| endpoint.availability.presume_back(now));
+    }
+
+    /// Opens every closed breaker, after an absence of this length.
+    pub(crate) fn open_breakers(&mut self, absence: Duration, now: Time) {
+        for endpoint in self.all.iter_mut().filter(|endpoint| endpoint.is_closed()) {
+            if let Some(breaker) = &mut endpoint.breaker {
+                breaker.open_after(absence, now);
+                endpoint.openings += 1;
+            }
+        }
     }
 
     pub(crate) fn around(&mut self, id: EndpointId, budget_spent: bool, now: Time) -> Surroundings {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::Stop;
-use crate::driver::Ending;
+use crate::operation::Ending;
 
 /// A call stopped without success.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -18,9 +18,9 @@ use std::task::{Context, Poll};
 use tower::util::Oneshot;
 use tower::{Layer, Service};
 
-use crate::call::Safety;
 use crate::call_site::{Attempts, Start};
 use crate::driver::Driver;
+use crate::retry::Safety;
 use crate::{Attempt, Error, Policy, Verdict};
 
 /// Wraps a service in a [`Retry`]. `judge` says which errors are transient, as [`when`](crate::Repeatable::when) does.
@@ -42,7 +42,7 @@ impl<W> RetryLayer<W> {
         Self::idempotent(policy, judge)
     }
 
-    /// For a service whose requests are repeated only after [`Verdict::REFUSED`].
+    /// For a service whose requests are repeated only after [`Verdict::REFUSED`] or [`Verdict::UNREACHABLE`].
     pub fn at_most_once(policy: Policy, judge: W) -> Self {
         Self { policy, judge, safety: Safety::AtMostOnce }
     }

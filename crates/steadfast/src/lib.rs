@@ -39,10 +39,27 @@
 //! # }
 //! ```
 //!
+//! # Hiding a restart
+//!
+//! Retries cannot hide a dependency that is wholly away for a few seconds. When an error is [`Verdict::UNREACHABLE`],
+//! calls wait in a [hold](HoldSettings) for up to 5 s, while one of them at a time probes for all:
+//!
+//! ```
+//! use std::io::{Error, ErrorKind::ConnectionRefused};
+//! use steadfast::{Policy, Verdict};
+//! # use tokio::time::{Duration, Instant};
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+//! let back_at = Instant::now() + Duration::from_secs(2);
+//! let place_order = |_| async move { if Instant::now() < back_at { Err(ConnectionRefused.into()) } else { Ok(7) } };
+//! let judge = |error: &Error| if error.kind() == ConnectionRefused { Verdict::UNREACHABLE } else { Verdict::TRANSIENT };
+//! assert_eq!(Policy::default().at_most_once(place_order).when(judge).await.unwrap(), 7);
+//! # }
+//! ```
+//!
 //! # Watching it
 //!
-//! [`Policy::snapshot`] gives the counters for metrics. Retries, stops and breaker changes are `tracing` events with the
-//! target `steadfast`. They never hold an error's text.
+//! [`Policy::snapshot`] gives the counters for metrics. Retries, stops, holds and breaker changes are `tracing` events
+//! with the target `steadfast`. They never hold an error's text.
 //!
 //! # Further
 //!
@@ -61,12 +78,16 @@ mod dependency;
 mod driver;
 mod endpoints;
 mod error;
+mod guard;
+mod hold;
 mod in_flight;
 mod key;
 #[cfg(feature = "tower")]
 pub mod layer;
-mod overload;
+mod operation;
 mod policy;
+mod retry;
+mod run;
 mod settings;
 mod snapshot;
 mod stop;
@@ -80,6 +101,7 @@ pub use budget::BudgetSettings;
 pub use call_site::{AtMostOnce, Attempt, Repeatable};
 pub use context::Context;
 pub use error::Error;
+pub use hold::HoldSettings;
 pub use key::{InvalidKey, Key};
 pub use policy::Policy;
 pub use settings::{InvalidSetting, Settings};
@@ -94,12 +116,15 @@ pub mod internal {
 
     pub use crate::breaker::{Breaker, Surroundings};
     pub use crate::budget::Budget;
-    pub use crate::call::{Call, Safety, Ticket, keep_a_tenth};
-    pub use crate::dependency::{Dependency, Next};
-    pub use crate::driver::{Driver, Ending, Operation, Turn};
+    pub use crate::call::{Call, Ticket, Waits, keep_a_tenth};
+    pub use crate::dependency::{Admission, Dependency, PlainDelay};
+    pub use crate::driver::Driver;
     pub use crate::endpoints::EndpointId;
+    pub use crate::guard::{GuardRules, GuardSize, Progress, Rejection, Visit};
+    pub use crate::hold::Place;
     pub use crate::in_flight::InFlight;
-    pub use crate::overload::RetryCounts;
+    pub use crate::operation::{Ending, Operation, Turn};
+    pub use crate::retry::{Next, Remaining, Safety};
     pub use crate::time::{Time, fresh_rng};
-    pub use crate::verdict::{Health, Kind};
+    pub use crate::verdict::{Health, Kind, Presence};
 }

@@ -4,22 +4,26 @@
 //! nothing but counters, so it goes by the *fast path*: it is tallied in one atomic step, and the next holder of the lock
 //! hands the tally to the rules before anything is decided.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
 use std::time::Duration;
 
+use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::dependency::Dependency;
 use crate::endpoints::EndpointId;
+use crate::hold::{Change, Hold, Place};
 use crate::in_flight::InFlight;
 use crate::time::{Time, fresh_rng};
 use crate::window::SLICES;
 use crate::{InvalidSetting, Settings, Snapshot};
 
-/// How to call one dependency. Make one for each, and keep it: clones share the budget and the breaker.
+/// How to call one dependency. Make one for each, and keep it: clones share the budget, the breaker and the hold.
 #[derive(Clone)]
 pub struct Policy(Arc<Shared>);
 
@@ -42,6 +46,8 @@ struct OwnCacheLine<T>(T);
 pub(crate) struct State {
     pub(crate) rules: Dependency,
     pub(crate) counters: Snapshot,
+    /// How to wake each call that waits in the hold.
+    pub(crate) wakers: BTreeMap<Place, Waker>,
     tally_from: Time,
 }
 
@@ -78,12 +84,27 @@ impl Policy {
     /// Its counters and state, for metrics.
     pub fn snapshot(&self) -> Snapshot {
         let now = self.now();
+        // A hold that nobody waits in notices the time only when the lock is taken.
+        self.locked(now, |_| ());
         self.locked(now, |state| state.counters.with_state(&mut state.rules, self.in_flight().count(), now))
     }
 
     #[doc(hidden)]
     pub fn set_endpoints(&self, ids: &[EndpointId]) {
         self.locked(self.now(), |state| state.rules.set_endpoints(ids));
+    }
+
+    /// Stops the calls that wait for an absent dependency, and lets no more wait. It is for a shutdown.
+    #[doc(hidden)]
+    pub fn close_hold(&self) {
+        self.locked(self.now(), |state| state.rules.hold.iter_mut().for_each(Hold::close));
+    }
+
+    /// Whether calls wait in its hold, or would have to.
+    #[doc(hidden)]
+    pub fn is_holding(&self) -> bool {
+        !self.fast_path_takes_successes()
+            && self.locked(self.now(), |state| state.rules.hold.as_ref().is_some_and(|hold| !hold.is_idle()))
     }
 
     /// How long until some endpoint takes a call.
@@ -100,16 +121,32 @@ impl Policy {
         Self::validated(Settings { name, ..self.settings().clone() })
     }
 
+    /// A policy with the same settings whose random delays follow from `seed`, for tests.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn seeded(&self, seed: u64) -> Self {
+        Self::with_rng(self.settings().clone(), Rng::with_seed(seed))
+    }
+
     fn validated(settings: Settings) -> Self {
+        Self::with_rng(settings, fresh_rng())
+    }
+
+    fn with_rng(settings: Settings, rng: Rng) -> Self {
         let windows = [settings.budget.map(|budget| budget.window), settings.breaker.map(|breaker| breaker.window)];
-        let rules = Dependency::new(settings.clone(), fresh_rng());
+        let rules = Dependency::new(settings.clone(), rng);
         Self(Arc::new(Shared {
             origin: Instant::now(),
             fast_path_span: windows.into_iter().flatten().fold(Duration::from_secs(1), Duration::min) / SLICES,
             fast_path_until: AtomicU64::new(0),
             fast_path_endpoint: AtomicU64::new(0),
             in_flight: OwnCacheLine(InFlight::new(settings.max_in_flight)),
-            state: Mutex::new(State { rules, counters: Snapshot::default(), tally_from: Time::ZERO }),
+            state: Mutex::new(State {
+                rules,
+                counters: Snapshot::default(),
+                wakers: BTreeMap::new(),
+                tally_from: Time::ZERO,
+            }),
             settings,
         }))
     }
@@ -151,16 +188,35 @@ impl Policy {
         let from = std::mem::replace(&mut state.tally_from, now);
         let successes = self.in_flight().take_tally();
         if successes > 0 {
-            state.rules.record_successes(self.0.fast_path_endpoint.load(Ordering::Relaxed), successes, from, now);
-            state.counters.count_successes(successes, 1);
+            let started = (from, now.min(from + self.0.fast_path_span));
+            state.rules.record_successes(self.0.fast_path_endpoint.load(Ordering::Relaxed), successes, started, now);
+            state.counters.count_successes(successes);
         }
         let result = work(&mut state);
+        let woken = state.rules.woken(self.in_flight(), now);
+        let wakers: Vec<_> = woken.iter().filter_map(|place| state.wakers.remove(place)).collect();
+        let change = state.rules.hold.as_mut().and_then(|hold| hold.change.take());
         let until = state.rules.calm_endpoint().map_or(Time::ZERO, |endpoint| {
             self.0.fast_path_endpoint.store(endpoint, Ordering::Relaxed);
             now + self.0.fast_path_span
         });
         self.0.fast_path_until.store(until.0, Ordering::Release);
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+        change.into_iter().for_each(|change| self.log(change));
         result
+    }
+
+    #[cold]
+    fn log(&self, change: Change) {
+        let dependency = &self.settings().name;
+        match change {
+            Change::Began => tracing::warn!(target: "steadfast", dependency, "the dependency is away; holding calls"),
+            Change::Returned => {
+                tracing::info!(target: "steadfast", dependency, "the dependency is back; releasing calls")
+            }
+            Change::RanOut => tracing::warn!(target: "steadfast", dependency, "the hold ran out; calls no longer wait"),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Backoff, BreakerSettings, BudgetSettings};
+use crate::{Backoff, BreakerSettings, BudgetSettings, HoldSettings};
 
 /// The settings of a [`Policy`](crate::Policy).
 #[derive(Clone, Debug, PartialEq)]
@@ -22,7 +22,9 @@ pub struct Settings {
     pub budget: Option<BudgetSettings>,
     /// The circuit breaker. `None` turns it off.
     pub breaker: Option<BreakerSettings>,
-    /// The most calls under way at once. Further ones stop at once. Default: 1,024.
+    /// How calls wait while the dependency is away. `None` turns it off, and so does an `attempts` of 1.
+    pub hold: Option<HoldSettings>,
+    /// The most calls under way at once, apart from those that wait in a hold. Further ones stop. Default: 1,024.
     pub max_in_flight: u32,
 }
 
@@ -36,13 +38,16 @@ impl Default for Settings {
             backoff: Backoff::default(),
             budget: Some(BudgetSettings::default()),
             breaker: Some(BreakerSettings::default()),
-            max_in_flight: 1024,
+            hold: Some(HoldSettings::default()),
+            max_in_flight: Self::DEFAULT_MAX_IN_FLIGHT,
         }
     }
 }
 
 #[doc(hidden)]
 impl Settings {
+    pub(crate) const DEFAULT_MAX_IN_FLIGHT: u32 = 1024;
+
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         require("attempts", self.attempts > 0, || "is 0; use 1 to turn retries off".into())?;
         positive("timeout", self.timeout)?;
@@ -50,12 +55,30 @@ impl Settings {
         require("max_in_flight", self.max_in_flight > 0, || "is 0, which refuses every call; use 1 or more".into())?;
         self.backoff.validate()?;
         self.budget.iter().try_for_each(BudgetSettings::validate)?;
+        self.hold.iter().try_for_each(HoldSettings::validate)?;
         self.breaker.iter().try_for_each(BreakerSettings::validate)
     }
 
     /// The longest that one attempt can run.
     pub fn longest_attempt(&self) -> Duration {
         self.timeout.min(self.deadline)
+    }
+
+    /// The longest that the delays between one call's attempts can take together.
+    pub fn longest_backoff(&self) -> Duration {
+        let (retries, mut total, mut delay) = (self.attempts.saturating_sub(1), Duration::ZERO, Duration::ZERO);
+        // By the 64th retry the delay is at its cap, so all the later ones are alike.
+        let growing = retries.min(64);
+        for retry in 0..growing {
+            delay = self.backoff.longest(retry, delay);
+            total = total.saturating_add(delay);
+        }
+        total.saturating_add(delay.saturating_mul(retries - growing))
+    }
+
+    /// The hold's settings, unless it is off.
+    pub fn hold_in_effect(&self) -> Option<HoldSettings> {
+        self.hold.filter(|_| self.attempts > 1)
     }
 }
 

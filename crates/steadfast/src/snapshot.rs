@@ -1,5 +1,8 @@
 //! What a policy has done, for metrics.
 
+use std::time::Duration;
+
+use crate::call::Call;
 use crate::dependency::Dependency;
 use crate::time::Time;
 use crate::{BreakerState, Stop};
@@ -22,7 +25,17 @@ pub struct Snapshot {
     pub saved: u64,
     /// Calls that their callers dropped.
     pub cancelled: u64,
-    /// Calls under way.
+    /// Calls that waited in a hold.
+    pub held: u64,
+    /// The time that those calls waited, in all.
+    pub time_held: Duration,
+    /// Holds that began.
+    pub holds: u64,
+    /// Calls that wait in a hold now.
+    pub waiting: u32,
+    /// How much longer calls would wait for an absent dependency, if there is a hold.
+    pub hold_left: Option<Duration>,
+    /// Calls under way, apart from those that wait in a hold.
     pub in_flight: u32,
     /// The retries that the budget would grant now, if there is a budget.
     pub budget_left: Option<u64>,
@@ -53,20 +66,26 @@ impl Snapshot {
         Stop::ALL.into_iter().zip(self.stops)
     }
 
-    pub(crate) fn count_successes(&mut self, calls: u64, attempts_each: u32) {
-        self.count(calls, attempts_each);
+    /// Counts calls that succeeded at once.
+    pub(crate) fn count_successes(&mut self, calls: u64) {
+        self.count(calls, 1);
         self.successes += calls;
-        self.saved += if attempts_each > 1 { calls } else { 0 };
     }
 
-    pub(crate) fn count_stop(&mut self, stop: Stop, attempts: u32) {
-        self.count(1, attempts);
-        self.stops[stop as usize] += 1;
-    }
-
-    pub(crate) fn count_cancelled(&mut self, attempts: u32) {
-        self.count(1, attempts);
-        self.cancelled += 1;
+    /// Counts a call that has ended. It was cancelled if it has no outcome.
+    pub(crate) fn count_call(&mut self, call: &Call, outcome: Option<Result<(), Stop>>) {
+        self.count(1, call.attempts());
+        match outcome {
+            Some(Ok(())) => {
+                self.successes += 1;
+                self.saved += u64::from(call.attempts() > 1);
+            }
+            Some(Err(stop)) => self.stops[stop as usize] += 1,
+            None => self.cancelled += 1,
+        }
+        if let Some(time) = call.time_held() {
+            (self.held, self.time_held) = (self.held + 1, self.time_held.saturating_add(time));
+        }
     }
 
     fn count(&mut self, calls: u64, attempts_each: u32) {
@@ -88,6 +107,15 @@ impl Snapshot {
             openings: endpoint.openings,
         });
         let budget_left = dependency.budget.as_mut().map(|budget| budget.left(now));
-        Snapshot { in_flight, budget_left, endpoints: endpoints.collect(), ..*self }
+        let hold = dependency.hold.as_ref();
+        Snapshot {
+            in_flight,
+            budget_left,
+            holds: hold.map_or(0, |hold| hold.holds),
+            waiting: hold.map_or(0, |hold| hold.waiting() as u32),
+            hold_left: hold.map(|hold| hold.time_left(now)),
+            endpoints: endpoints.collect(),
+            ..*self
+        }
     }
 }

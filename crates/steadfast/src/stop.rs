@@ -22,10 +22,14 @@ pub enum Stop {
     Overloaded,
     /// The dependency said "don't retry".
     ToldNotToRetry,
+    /// The dependency is away, and the call can wait no longer in its [hold](crate::HoldSettings).
+    Unavailable,
+    /// The dependency is away, and its hold has no room for the call.
+    HoldFull,
 }
 
 impl Stop {
-    pub(crate) const ALL: [Stop; 8] = [
+    pub(crate) const ALL: [Stop; 10] = [
         Stop::Permanent,
         Stop::UnsafeToRepeat,
         Stop::Attempts,
@@ -34,6 +38,8 @@ impl Stop {
         Stop::BreakerOpen,
         Stop::Overloaded,
         Stop::ToldNotToRetry,
+        Stop::Unavailable,
+        Stop::HoldFull,
     ];
 
     /// The name used in logs, metrics and `Proxy-Status`, such as `breaker_open`.
@@ -47,6 +53,8 @@ impl Stop {
             Stop::BreakerOpen => "breaker_open",
             Stop::Overloaded => "overloaded",
             Stop::ToldNotToRetry => "told_not_to_retry",
+            Stop::Unavailable => "unavailable",
+            Stop::HoldFull => "hold_full",
         }
     }
 }
@@ -62,6 +70,8 @@ impl fmt::Display for Stop {
             Stop::BreakerOpen => "the breaker is open",
             Stop::Overloaded => "too many calls are in flight",
             Stop::ToldNotToRetry => "the dependency said not to retry",
+            Stop::Unavailable => "the dependency is still away",
+            Stop::HoldFull => "too many calls are waiting for the dependency",
         })
     }
 }

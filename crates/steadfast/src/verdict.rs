@@ -16,6 +16,8 @@ pub struct Verdict {
     pub did_no_work: bool,
     #[doc(hidden)]
     pub least_delay: Duration,
+    #[doc(hidden)]
+    pub presence: Presence,
 }
 
 /// What an outcome means to the caller.
@@ -44,6 +46,19 @@ pub enum Health {
     Unknown,
 }
 
+/// What an outcome says about whether the service is there at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It answered, if only with an error.
+    Answered,
+    /// Something said that it is not there, which may also be a passing fault.
+    Unavailable,
+    /// No connection to it could be made.
+    Unreachable,
+    /// Nothing, as after a timeout.
+    Unknown,
+}
+
 impl Verdict {
     #[doc(hidden)]
     pub const SUCCESS: Verdict = Verdict::new(Kind::Success, Health::Good);
@@ -51,13 +66,19 @@ impl Verdict {
     pub const PERMANENT: Verdict = Verdict::new(Kind::Permanent, Health::Good);
     /// A fault that another attempt may not meet. The attempt may have taken effect.
     pub const TRANSIENT: Verdict = Verdict::new(Kind::Transient, Health::Fault);
-    /// A transient fault that provably did no work, such as a refused connection. Any operation may be retried.
+    /// A transient fault that provably did no work, such as a rejection by a rate limit. Any operation may be retried.
     pub const REFUSED: Verdict = Verdict { did_no_work: true, ..Verdict::TRANSIENT };
+    /// As [`TRANSIENT`](Self::TRANSIENT), for a fault that may mean that the dependency is away, such as a 503. A run of
+    /// these that chance does not explain begins a [hold](crate::HoldSettings).
+    pub const UNAVAILABLE: Verdict = Verdict { presence: Presence::Unavailable, ..Verdict::TRANSIENT };
+    /// As [`REFUSED`](Self::REFUSED), when no connection could be made. This begins a [hold](crate::HoldSettings), in
+    /// which it costs the call neither an attempt nor budget.
+    pub const UNREACHABLE: Verdict = Verdict { presence: Presence::Unreachable, ..Verdict::REFUSED };
     /// The dependency is alive, and says that it is overloaded or that a layer below it has given up.
     pub const DONT_RETRY: Verdict = Verdict::new(Kind::DontRetry, Health::Declined);
 
     const fn new(kind: Kind, health: Health) -> Self {
-        Self { kind, health, did_no_work: false, least_delay: Duration::ZERO }
+        Self { kind, health, did_no_work: false, least_delay: Duration::ZERO, presence: Presence::Answered }
     }
 
     /// Sets the least delay before a retry, as `Retry-After` does. The backoff's jitter comes on top.
@@ -70,6 +91,12 @@ impl Verdict {
     #[must_use]
     pub const fn with_health(self, health: Health) -> Self {
         Self { health, ..self }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub const fn with_presence(self, presence: Presence) -> Self {
+        Self { presence, ..self }
     }
 }
 

@@ -32,17 +32,30 @@ fn dependency(endpoints: u64, change: impl FnOnce(&mut Settings)) -> Dependency 
     dependency
 }
 
+fn new_call(dependency: &Dependency, now: Time, caller_deadline: Time) -> Call {
+    Call::new(dependency.settings(), now, caller_deadline, Waits::IfAway)
+}
+
+/// No test here begins a hold, or reaches the in-flight limit.
+fn admit(dependency: &mut Dependency, call: &mut Call, now: Time) -> Result<Ticket, Stop> {
+    match dependency.admit(call, Safety::Repeatable, &InFlight::new(1), now) {
+        Admission::Go(ticket) => Ok(ticket),
+        Admission::Stop(stop) => Err(stop),
+        Admission::Wait(_) => panic!("the call is held"),
+    }
+}
+
 fn begin(dependency: &mut Dependency, now: Time) -> Result<(Call, Ticket), Stop> {
-    let mut call = Call::new(dependency.settings(), now, Time::NEVER);
-    dependency.admit(&mut call, now).map(|ticket| (call, ticket))
+    let mut call = new_call(dependency, now, Time::NEVER);
+    admit(dependency, &mut call, now).map(|ticket| (call, ticket))
 }
 
 /// One whole call whose attempts and delays take no time. Gives the endpoints attempted and how it ended.
 fn call(dependency: &mut Dependency, now: Time, mut answer: impl FnMut(u64) -> Verdict) -> (Vec<u64>, Next) {
-    let mut call = Call::new(dependency.settings(), now, Time::NEVER);
+    let mut call = new_call(dependency, now, Time::NEVER);
     let mut attempted = Vec::new();
     loop {
-        let ticket = match dependency.admit(&mut call, now) {
+        let ticket = match admit(dependency, &mut call, now) {
             Ok(ticket) => ticket,
             Err(stop) => return (attempted, Next::Stop(stop)),
         };
@@ -231,7 +244,7 @@ fn opening_stops_sleeping_retries_and_older_outcomes_do_not_count() {
     for now in 0..150 {
         call(&mut dependency, at(now), |_| Verdict::TRANSIENT);
     }
-    assert_eq!(dependency.admit(&mut asleep, at(900)).err(), Some(Stop::BreakerOpen));
+    assert_eq!(admit(&mut dependency, &mut asleep, at(900)).err(), Some(Stop::BreakerOpen));
     begin(&mut dependency, at(900)).unwrap();
     dependency.judge(&mut slow, slow_ticket, Verdict::SUCCESS, Safety::Repeatable, at(901));
     assert_eq!(begin(&mut dependency, at(902)).err(), Some(Stop::BreakerOpen));
@@ -305,10 +318,10 @@ fn an_endpoint_on_which_attempts_pile_up_is_skipped() {
 fn an_attempt_gets_the_least_of_its_timeout_and_both_deadlines() {
     for (now, caller_deadline, expiry) in [(0, 60_000, 10_000), (25_000, 60_000, 30_000), (0, 700, 700)] {
         let mut dependency = dependency(1, |_| {});
-        let mut call = Call::new(dependency.settings(), at(0), at(caller_deadline));
-        let ticket = dependency.admit(&mut call, at(now)).unwrap();
+        let mut call = new_call(&dependency, at(0), at(caller_deadline));
+        let ticket = admit(&mut dependency, &mut call, at(now)).unwrap();
         assert_eq!(call.expiry(&ticket, dependency.settings()), at(expiry));
-        assert_eq!(dependency.admit(&mut call, at(caller_deadline.min(30_000))).err(), Some(Stop::Deadline));
+        assert_eq!(admit(&mut dependency, &mut call, at(caller_deadline.min(30_000))).err(), Some(Stop::Deadline));
     }
 }
 

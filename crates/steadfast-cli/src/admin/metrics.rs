@@ -12,15 +12,19 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::status::{Inbound, Outbound, Queue, Sink, Status};
+use super::status::{Hold, Inbound, Outbound, Queue, Sink, Status};
 use crate::run::Running;
 
 type Labels = Vec<(&'static str, String)>;
 
 pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
     let status = Status::shared(&running).await;
-    let mut page =
-        Page { registry: Registry::with_prefix("steadfast"), counters: HashMap::new(), gauges: HashMap::new() };
+    let mut page = Page {
+        registry: Registry::with_prefix("steadfast"),
+        counters: HashMap::new(),
+        seconds: HashMap::new(),
+        gauges: HashMap::new(),
+    };
     status.outbound.iter().for_each(|route| page.outbound(route));
     status.inbound.iter().for_each(|route| page.inbound(route));
     page.gauge("tasks", "Tasks alive in the process", &[], status.tasks as f64);
@@ -52,6 +56,7 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
 struct Page {
     registry: Registry,
     counters: HashMap<&'static str, Family<Labels, Counter>>,
+    seconds: HashMap<&'static str, Family<Labels, Counter<f64, AtomicU64>>>,
     gauges: HashMap<&'static str, Family<Labels, Gauge<f64, AtomicU64>>>,
 }
 
@@ -71,6 +76,7 @@ impl Page {
         if let Some(left) = route.budget_left {
             self.gauge("budget_left", "Retries that the budget would grant now", &[name], left as f64);
         }
+        route.hold.iter().for_each(|hold| self.hold(&[name], hold));
         for endpoint in &route.endpoints {
             let labels = [name, ("endpoint", &endpoint.name)];
             self.count("endpoint_attempts", "Attempts at the endpoint", &labels, endpoint.attempts);
@@ -85,6 +91,14 @@ impl Page {
         }
     }
 
+    fn hold(&mut self, route: &[(&'static str, &str)], hold: &Hold) {
+        self.count("holds", "Times that calls began to wait for an absent upstream", route, hold.holds);
+        self.count("held", "Calls that waited in a hold", route, hold.held);
+        self.count_seconds("held_seconds", "The time that those calls waited", route, hold.held_seconds);
+        self.gauge("hold_waiting", "Calls that wait in a hold now", route, hold.waiting.into());
+        self.gauge("hold_left_seconds", "How much longer calls would wait", route, hold.seconds_left);
+    }
+
     fn inbound(&mut self, route: &Inbound) {
         let name = ("route", route.name.as_str());
         self.count("inbound_admitted", "Requests that the guard let through", &[name], route.admitted);
@@ -96,6 +110,9 @@ impl Page {
             self.count("keyed_requests", "Requests that had or needed a key", &[name, ("outcome", outcome)], count);
         }
         self.gauge("inbound_in_flight", "Requests under way", &[name], route.in_flight.into());
+        self.gauge("inbound_limit", "The guard's present limit", &[name], route.limit.into());
+        self.gauge("inbound_waiting", "Requests that wait for their turn at the guard", &[name], route.waiting.into());
+        route.hold.iter().for_each(|hold| self.hold(&[name], hold));
         for (bucket, count) in ["0", "1", "2", "3+"].into_iter().zip(route.retry_counts) {
             self.gauge(
                 "inbound_recent_requests",
@@ -163,6 +180,11 @@ impl Page {
 
     fn count(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: u64) {
         let family = self.counters.entry(name).or_insert_with(|| register(&mut self.registry, name, help));
+        family.get_or_create(&owned(labels)).inc_by(value);
+    }
+
+    fn count_seconds(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: f64) {
+        let family = self.seconds.entry(name).or_insert_with(|| register(&mut self.registry, name, help));
         family.get_or_create(&owned(labels)).inc_by(value);
     }
 

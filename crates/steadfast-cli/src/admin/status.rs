@@ -61,6 +61,10 @@ pub(super) struct Inbound {
     pub(super) name: String,
     pub(super) listen: SocketAddr,
     pub(super) in_flight: u32,
+    /// The guard's present limit, and the requests that wait for their turn under it.
+    pub(super) limit: u32,
+    pub(super) waiting: u32,
+    pub(super) hold: Option<Hold>,
     pub(super) admitted: u64,
     pub(super) rejected: BTreeMap<&'static str, u64>,
     /// Attempts at the service that ended in a fault.
@@ -83,7 +87,29 @@ pub(super) struct Outbound {
     pub(super) stops: BTreeMap<&'static str, u64>,
     pub(super) in_flight: u32,
     pub(super) budget_left: Option<u64>,
+    pub(super) hold: Option<Hold>,
     pub(super) endpoints: Vec<Endpoint>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Hold {
+    pub(super) holds: u64,
+    pub(super) held: u64,
+    pub(super) held_seconds: f64,
+    pub(super) waiting: u32,
+    pub(super) seconds_left: f64,
+}
+
+impl Hold {
+    fn of(snapshot: &steadfast::Snapshot) -> Option<Self> {
+        Some(Self {
+            holds: snapshot.holds,
+            held: snapshot.held,
+            held_seconds: snapshot.time_held.as_secs_f64(),
+            waiting: snapshot.waiting,
+            seconds_left: snapshot.hold_left?.as_secs_f64(),
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -147,13 +173,17 @@ impl Status {
 
 impl Inbound {
     fn of(route: &Route, guard: &steadfast_http::GuardSnapshot) -> Self {
+        let snapshot = route.snapshot();
         Self {
             name: route.name().into(),
             listen: route.listen(),
             in_flight: guard.in_flight,
+            limit: guard.limit,
+            waiting: guard.waiting,
+            hold: Hold::of(&snapshot),
             admitted: guard.admitted,
             rejected: [("busy", guard.busy), ("overloaded", guard.overloaded), ("expired", guard.expired)].into(),
-            faults: route.snapshot().endpoints.iter().map(|endpoint| endpoint.faults).sum(),
+            faults: snapshot.endpoints.iter().map(|endpoint| endpoint.faults).sum(),
             retry_counts: guard.retry_counts,
             keys: route.keys().map(|keys| keys.outcomes().collect()),
         }
@@ -185,6 +215,7 @@ impl Outbound {
             stops: snapshot.stops().map(|(stop, count)| (stop.as_str(), count)).collect(),
             in_flight: snapshot.in_flight,
             budget_left: snapshot.budget_left,
+            hold: Hold::of(&snapshot),
             endpoints: endpoints.collect(),
         }
     }

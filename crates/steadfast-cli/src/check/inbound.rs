@@ -1,21 +1,34 @@
 //! What an inbound route does.
 
 use serde_json::json;
+use steadfast::internal::GuardSize;
 use steadfast_proxy::InboundSettings;
 use steadfast_store::internal::Dialect;
 
 use super::Finding;
-use super::outbound::origins;
+use super::outbound::{how_long_callers_wait, origins};
 use crate::output::spell;
 
 pub(crate) fn what_is_done(route: &InboundSettings) -> String {
     let keys = route.idempotency.as_ref().map_or_else(String::new, |(_, keys)| {
         format!("; a POST or PATCH with an Idempotency-Key is forwarded once, and replayed for {}", spell(keys.ttl))
     });
+    let limit = match route.max_in_flight {
+        GuardSize::Fixed(limit) => format!("up to {limit} requests at once"),
+        GuardSize::Automatic => format!("as many requests at once as the service can do, up to {}", GuardSize::CEILING),
+    };
+    format!("nothing is retried here; {limit}, for up to {} each{keys}", spell(route.timeout))
+}
+
+fn what_the_guard_protects(route: &InboundSettings) -> String {
+    let GuardSize::Fixed(limit) = route.max_in_flight else {
+        return "the guard sizes itself: below that, it rejects only when callers are giving up on a service that has a queue"
+            .into();
+    };
+    // A fifth of capacity × timeout, solved for capacity.
+    let capacity = (5.0 * f64::from(limit) / route.timeout.as_secs_f64()).ceil();
     format!(
-        "nothing is retried here; up to {} requests at once, for up to {} each{keys}",
-        route.max_in_flight,
-        spell(route.timeout)
+        "max_in_flight protects a service that can do {capacity:.0} requests a second or more, if callers wait the whole timeout"
     )
 }
 
@@ -31,16 +44,13 @@ pub(super) fn finding(route: &InboundSettings, store: Option<Dialect>) -> Findin
             "release_on has a 5xx; a handler that writes and then answers with it will write twice",
         ),
     ];
-    // A fifth of capacity × timeout, solved for capacity.
-    let capacity = (5.0 * f64::from(route.max_in_flight) / route.timeout.as_secs_f64()).ceil();
     Finding {
         table: format!("inbound.{}", route.name),
         lines: vec![
             format!("{} -> {}", route.listen, origins(&route.upstream).join(", ")),
             what_is_done(route),
-            format!(
-                "max_in_flight protects a service that can do {capacity:.0} requests a second or more, if callers wait the whole timeout"
-            ),
+            what_the_guard_protects(route),
+            how_long_callers_wait(route.hold, "service", ("timeout", route.timeout)),
         ],
         figures: json!({
             "name": route.name,
@@ -49,6 +59,7 @@ pub(super) fn finding(route: &InboundSettings, store: Option<Dialect>) -> Findin
             "worst_attempts": 1,
             "worst_seconds": route.timeout.as_secs_f64(),
             "worst_load": 1,
+            "hold_seconds": route.hold.map_or(0.0, |hold| hold.duration.as_secs_f64()),
         }),
         warnings: super::those_that_apply(warnings),
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use steadfast::{Settings, Trip};
+use steadfast::{HoldSettings, Settings, Trip};
 use steadfast_http::RetryWrites;
 use steadfast_proxy::{OutboundSettings, UpstreamSettings};
 
@@ -14,8 +14,28 @@ pub(crate) fn origins(upstream: &UpstreamSettings) -> Vec<String> {
     upstream.origins.iter().map(ToString::to_string).collect()
 }
 
-/// What will and will not be retried, in one line.
-pub(crate) fn what_is_retried(route: &OutboundSettings) -> String {
+/// What will be retried and held, in one line.
+pub(crate) fn what_is_done(route: &OutboundSettings) -> String {
+    let held = route.policy.settings().hold_in_effect().map(|hold| format!("; {}", what_is_held(hold, "upstream")));
+    what_is_retried(route) + &held.unwrap_or_default()
+}
+
+pub(super) fn what_is_held(hold: HoldSettings, whom: &str) -> String {
+    format!(
+        "while the {whom} is away, up to {} calls of any method wait for it, for up to {}",
+        hold.calls,
+        spell(hold.duration)
+    )
+}
+
+/// How long a caller can wait in a hold. `limit` names the setting that bounds the whole call.
+pub(super) fn how_long_callers_wait(hold: Option<HoldSettings>, whom: &str, limit: (&str, Duration)) -> String {
+    let Some(hold) = hold else { return format!("no call waits while the {whom} is away, since the hold is off") };
+    let (held, name, time) = (what_is_held(hold, whom), limit.0, spell(limit.1));
+    format!("{held}; on its return they go in turn, and no caller waits longer than the {name} of {time}")
+}
+
+fn what_is_retried(route: &OutboundSettings) -> String {
     let (attempts, rules) = (route.policy.settings().attempts, &route.rules);
     if attempts == 1 {
         return "nothing is retried, since attempts is 1".into();
@@ -62,6 +82,7 @@ pub(super) fn finding(route: &OutboundSettings) -> Finding {
         lines: vec![
             format!("{} -> {}", route.listen, origins(&route.upstream).join(", ")),
             what_is_retried(route),
+            how_long_callers_wait(settings.hold_in_effect(), "upstream", ("deadline", settings.deadline)),
             format!("at worst: {attempts} attempts, {}, {load:.2}x load{reserve}", spell(time)),
         ],
         figures: json!({
@@ -71,21 +92,17 @@ pub(super) fn finding(route: &OutboundSettings) -> Finding {
             "worst_attempts": attempts,
             "worst_seconds": time.as_secs_f64(),
             "worst_load": load,
+            "hold_seconds": settings.hold_in_effect().map_or(0.0, |hold| hold.duration.as_secs_f64()),
         }),
         warnings: warnings(route),
     }
 }
 
+/// One whole hold, every attempt and every delay.
 fn worst_time(settings: &Settings) -> Duration {
-    let (mut time, mut delay) = (settings.timeout, Duration::ZERO);
-    // By the 64th retry the delay is at its cap, so all the later ones are alike.
-    let growing = (settings.attempts - 1).min(64);
-    for retry in 0..growing {
-        delay = settings.backoff.longest(retry, delay);
-        time += delay + settings.timeout;
-    }
-    time.saturating_add((delay + settings.timeout).saturating_mul(settings.attempts - 1 - growing))
-        .min(settings.deadline)
+    let held = settings.hold_in_effect().map_or(Duration::ZERO, |hold| hold.duration);
+    let attempts = settings.timeout.saturating_mul(settings.attempts);
+    held.saturating_add(attempts).saturating_add(settings.longest_backoff()).min(settings.deadline)
 }
 
 fn warnings(route: &OutboundSettings) -> Vec<String> {
@@ -112,6 +129,10 @@ fn warnings(route: &OutboundSettings) -> Vec<String> {
             "timeout is longer than deadline, which ends every attempt first; raise deadline",
         ),
         (retries && settings.timeout == settings.deadline, "timeout equals deadline, so a timeout is never retried"),
+        (
+            settings.hold.is_some_and(|hold| !retries && hold != HoldSettings::default()),
+            "hold is set, but attempts is 1, which turns it off; raise attempts",
+        ),
         (rules.retry_on.iter().any(hopeless), "retry_on has a 4xx that another attempt is unlikely to change"),
         (
             rules.refused_on.iter().any(|&status| status >= 500),

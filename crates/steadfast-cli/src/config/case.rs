@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::Args;
+use steadfast::internal::GuardSize;
 use steadfast_sim::{Fault, Scenario, Strategy};
 
 use super::source::Source;
@@ -31,7 +32,7 @@ pub(crate) struct Case {
     /// The service's time for an answer
     #[arg(long, value_name = "TIME", value_parser = flag::<Duration>)]
     latency: Option<Duration>,
-    /// In place of the scenario's faults: "10s..20s errors=40% capacity=100/s latency=2s", or "10s..20s endpoints=1"; repeat it for more
+    /// In place of the scenario's faults: "10s..20s errors=40% capacity=100/s latency=2s", "10s..12s refused=100%" or "10s..20s endpoints=1"; repeat it for more
     #[arg(long = "fault", value_name = "FAULT", value_parser = flag::<Fault>)]
     faults: Option<Vec<Fault>>,
     /// The layers that retry
@@ -43,9 +44,9 @@ pub(crate) struct Case {
     /// The most requests that the service holds before it answers 503
     #[arg(long, value_name = "N")]
     backlog: Option<u32>,
-    /// The max_in_flight of a guard in front of the service, for the strategy steadfast
-    #[arg(long, value_name = "N")]
-    guard: Option<u32>,
+    /// The max_in_flight of a guard in front of the service, or auto, for the strategy steadfast
+    #[arg(long, value_name = "N", value_parser = flag::<GuardSize>)]
+    guard: Option<GuardSize>,
     /// The most attempts per call
     #[arg(long, value_name = "N")]
     attempts: Option<u32>,
@@ -88,7 +89,7 @@ impl Case {
     }
 
     pub(crate) fn apply(self, to: &mut Scenario) -> Result<(), Exit> {
-        let counts = [self.hops, self.endpoints, self.backlog, self.guard, self.attempts];
+        let counts = [self.hops, self.endpoints, self.backlog, self.guard.map(GuardSize::most_requests), self.attempts];
         let network =
             self.rate.or(self.capacity).is_some() || self.duration.or(self.timeout).or(self.deadline).is_some();
         if to.is_contention() && (network || self.faults.is_some() || counts.iter().any(Option::is_some)) {
@@ -153,7 +154,7 @@ impl FromText for Fault {
     fn from_text(text: &str) -> Result<Self, String> {
         let wrong = |problem: &str| {
             format!(
-                "{problem}; write a fault as \"10s..20s errors=40% capacity=100/s latency=2s\", or \"10s..20s endpoints=1\""
+                "{problem}; write a fault as \"10s..20s errors=40% capacity=100/s latency=2s\", \"10s..12s refused=100%\" or \"10s..20s endpoints=1\""
             )
         };
         // A value may have spaces in it, so each ends where the last word before the next = begins.
@@ -170,12 +171,9 @@ impl FromText for Fault {
         let mut fault = Self { from: time(from)?, to: time(to)?, ..Self::default() };
         fault.errors = parts.iter().all(|(name, _)| name == "endpoints").into();
         for (name, value) in parts {
-            let share = |text: &str, whole: f64| f64::from_text(text.trim()).map(|number| number / whole);
             let read = match name.as_str() {
-                "errors" => value
-                    .strip_suffix('%')
-                    .map_or_else(|| share(value, 1.0), |it| share(it, 100.0))
-                    .map(|it| fault.errors = it),
+                "refused" => share(value).map(|it| fault.refused = it),
+                "errors" => share(value).map(|it| fault.errors = it),
                 "capacity" => PerSecond::from_text(value).map(|it| fault.capacity = Some(it.0)),
                 "latency" => Duration::from_text(value).map(|it| fault.latency = Some(it)),
                 "endpoints" => u32::from_text(value).map(|it| fault.endpoints = Some(it)),
@@ -185,4 +183,10 @@ impl FromText for Fault {
         }
         Ok(fault)
     }
+}
+
+/// A share, written as 0.4 or as 40%.
+fn share(text: &str) -> Result<f64, String> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    f64::from_text(number.trim()).map(|number| number / whole)
 }

@@ -3,8 +3,7 @@
 use steadfast_idempotency::{Scope, Settings};
 use steadfast_proxy::InboundSettings;
 
-use super::parts::read_statuses;
-use super::parts::{read_tls, read_upstream};
+use super::parts::{read_hold, read_statuses, read_tls, read_upstream};
 use super::table::Table;
 use super::{Placed, Size};
 use crate::exit::Exit;
@@ -15,6 +14,7 @@ pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<InboundS
     route.tls = read_tls(&mut table)?;
     table.set("timeout", &mut route.timeout)?;
     table.set("max_in_flight", &mut route.max_in_flight)?;
+    route.hold = read_hold(&mut table, false)?;
     table.set("trust_caller", &mut route.trust_caller)?;
     route.idempotency = table.nested("idempotency", |table| read_idempotency(table, &route.name))?;
     table.finish()?;

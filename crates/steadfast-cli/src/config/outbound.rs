@@ -4,7 +4,7 @@ use steadfast::{BreakerSettings, BudgetSettings, Policy, Settings};
 use steadfast_http::Rules;
 use steadfast_proxy::OutboundSettings;
 
-use super::parts::{read_backoff, read_statuses, read_tls, read_upstream};
+use super::parts::{read_backoff, read_hold, read_statuses, read_switchable, read_tls, read_upstream};
 use super::table::Table;
 use super::{DEFAULT_LISTEN, Placed, Size};
 use crate::exit::Exit;
@@ -36,12 +36,12 @@ fn read_policy(name: String, table: &mut Table<'_>) -> Result<Settings, Exit> {
     table.set("deadline", &mut settings.deadline)?;
     table.set("max_in_flight", &mut settings.max_in_flight)?;
     read_backoff(table, &mut settings.backoff)?;
-    settings.budget = read_switchable(table, "budget", |table, budget: &mut BudgetSettings| {
+    settings.budget = read_switchable(table, "budget", true, |table, budget: &mut BudgetSettings| {
         table.set("ratio", &mut budget.ratio)?;
         table.set("window", &mut budget.window)?;
         table.set("reserve", &mut budget.reserve)
     })?;
-    settings.breaker = read_switchable(table, "breaker", |table, breaker: &mut BreakerSettings| {
+    settings.breaker = read_switchable(table, "breaker", true, |table, breaker: &mut BreakerSettings| {
         table.set("trip", &mut breaker.trip)?;
         table.set("min_calls", &mut breaker.min_calls)?;
         table.set("ratio", &mut breaker.ratio)?;
@@ -49,21 +49,8 @@ fn read_policy(name: String, table: &mut Table<'_>) -> Result<Settings, Exit> {
         table.set("open", &mut breaker.open)?;
         table.set("open_max", &mut breaker.open_max)
     })?;
+    settings.hold = read_hold(table, true)?;
     Ok(settings)
-}
-
-/// A table of settings that `false` turns off.
-fn read_switchable<T: Default>(
-    table: &mut Table<'_>,
-    key: &'static str,
-    read: impl FnOnce(&mut Table<'_>, &mut T) -> Result<(), Exit>,
-) -> Result<Option<T>, Exit> {
-    if let Some(on) = table.switch(key) {
-        return Ok(on.then(T::default));
-    }
-    let mut settings = T::default();
-    table.nested(key, |table| read(table, &mut settings))?;
-    Ok(Some(settings))
 }
 
 fn read_rules(table: &mut Table<'_>) -> Result<Rules, Exit> {

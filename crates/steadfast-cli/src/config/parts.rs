@@ -1,6 +1,6 @@
 //! The settings that several kinds of table have.
 
-use steadfast::Backoff;
+use steadfast::{Backoff, HoldSettings};
 use steadfast_proxy::{TlsFiles, UpstreamSettings};
 
 use super::Statuses;
@@ -41,4 +41,29 @@ pub(super) fn read_statuses(table: &mut Table<'_>, key: &'static str, statuses: 
         *statuses = groups.into_iter().flat_map(|group| group.0).collect();
     }
     Ok(())
+}
+
+/// A table of settings that `true` turns on with its defaults, and `false` turns off.
+pub(super) fn read_switchable<T: Default>(
+    table: &mut Table<'_>,
+    key: &'static str,
+    on_by_default: bool,
+    read: impl FnOnce(&mut Table<'_>, &mut T) -> Result<(), Exit>,
+) -> Result<Option<T>, Exit> {
+    if let Some(on) = table.switch(key) {
+        return Ok(on.then(T::default));
+    }
+    let mut settings = T::default();
+    let is_written = table.nested(key, |table| read(table, &mut settings))?.is_some();
+    Ok((is_written || on_by_default).then_some(settings))
+}
+
+pub(super) fn read_hold(table: &mut Table<'_>, on_by_default: bool) -> Result<Option<HoldSettings>, Exit> {
+    if table.is_plain_value("hold") {
+        return Err(table.error("hold", "is not a table; write hold = { for = \"5s\" }, or hold = false"));
+    }
+    read_switchable(table, "hold", on_by_default, |table, hold: &mut HoldSettings| {
+        table.set("for", &mut hold.duration)?;
+        table.set("calls", &mut hold.calls)
+    })
 }

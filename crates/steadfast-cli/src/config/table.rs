@@ -123,6 +123,11 @@ impl<'a> Table<'a> {
         self.entries.get(key).is_some_and(|value| value.get_ref().is_table())
     }
 
+    /// Whether the key is there, and is neither a table nor `true` or `false`.
+    pub(crate) fn is_plain_value(&self, key: &str) -> bool {
+        self.entries.get(key).map(Spanned::get_ref).is_some_and(|value| !value.is_table() && !value.is_bool())
+    }
+
     /// Reads each key of a table whose keys are the user's to choose.
     pub(crate) fn each<T>(
         &mut self,

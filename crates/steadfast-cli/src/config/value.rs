@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use steadfast::internal::GuardSize;
 use steadfast::{Jitter, Trip};
 use steadfast_http::RetryWrites;
 use steadfast_kafka::internal::{OnCollision, OnTombstone, Reading, Source};
@@ -38,6 +39,15 @@ macro_rules! whole_numbers {
     )*};
 }
 whole_numbers!(u16, u32, u64);
+
+impl FromText for GuardSize {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match text.eq_ignore_ascii_case("auto") {
+            true => Ok(Self::Automatic),
+            false => u32::from_text(text).map(Self::Fixed).map_err(|problem| format!("{problem}, or \"auto\"")),
+        }
+    }
+}
 
 impl FromText for f64 {
     fn from_text(text: &str) -> Result<Self, String> {

@@ -1,6 +1,7 @@
 //! `steadfast demo`: real services on loopback, with faults, measured under each way of retrying.
 
 mod keys;
+mod restart;
 mod retries;
 mod stage;
 mod watch;
@@ -26,6 +27,9 @@ pub(crate) struct Flags {
     /// Where --watch serves the dashboard
     #[arg(long, value_name = "ADDR", requires = "watch", default_value = DEFAULT_ADMIN, value_parser = flag::<SocketAddr>)]
     admin: SocketAddr,
+    /// Be the service that the demo restarts
+    #[arg(long, hide = true, value_name = "ADDR")]
+    be_the_service: Option<SocketAddr>,
 }
 
 /// What one case measured.
@@ -38,6 +42,9 @@ struct Case {
 }
 
 pub(crate) async fn run(flags: Flags) -> Result<(), Exit> {
+    if let Some(address) = flags.be_the_service {
+        return restart::be_the_service(address).await;
+    }
     if flags.watch {
         return watch::run(flags.admin).await;
     }
@@ -51,6 +58,7 @@ pub(crate) async fn run(flags: Flags) -> Result<(), Exit> {
     show(retries::lost_answers().await?)?;
     show(keys::retried_orders().await?)?;
     show(webhooks::through_an_outage().await?)?;
+    show(restart::restarted_service().await?)?;
     match flags.json {
         true => say_json(&json!({ "cases": cases })),
         false => say("Try it on a service of your own: steadfast proxy http://127.0.0.1:8000"),

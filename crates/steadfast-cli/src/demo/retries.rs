@@ -17,7 +17,7 @@ use super::stage::Stage;
 use crate::exit::Exit;
 
 #[derive(Clone, Copy)]
-enum Strategy {
+pub(super) enum Strategy {
     None,
     Naive,
     Steadfast,
@@ -25,7 +25,7 @@ enum Strategy {
 
 impl Strategy {
     /// Measures all three at once, each on a stage of its own.
-    async fn compare<F>(measure: impl Fn(Strategy) -> F) -> Result<Vec<(&'static str, Vec<f64>)>, Exit>
+    pub(super) async fn compare<F>(measure: impl Fn(Strategy) -> F) -> Result<Vec<(&'static str, Vec<f64>)>, Exit>
     where
         F: Future<Output = Result<Vec<f64>, Exit>>,
     {
@@ -33,7 +33,7 @@ impl Strategy {
         Ok(["no retries", "naive retries", "steadfast"].into_iter().zip(figures).collect())
     }
 
-    async fn hop(self, stage: &mut Stage, upstream: String) -> Result<String, Exit> {
+    pub(super) async fn hop(self, stage: &mut Stage, upstream: String) -> Result<String, Exit> {
         match self {
             Self::None => stage.plain_hop(upstream, 1).await,
             Self::Naive => stage.plain_hop(upstream, 3).await,

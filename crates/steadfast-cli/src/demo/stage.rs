@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::http::{Method, StatusCode};
@@ -88,12 +88,23 @@ impl Stage {
         per_second: u32,
         request: impl Fn(u32) -> reqwest::RequestBuilder,
     ) -> u32 {
+        self.timed_load(count, per_second, request).await.iter().map(|(status, _)| u32::from(status.is_success())).sum()
+    }
+
+    /// Starts `count` calls at a steady rate, and gives the status and the time of each.
+    pub(super) async fn timed_load(
+        &self,
+        count: u32,
+        per_second: u32,
+        request: impl Fn(u32) -> reqwest::RequestBuilder,
+    ) -> Vec<(StatusCode, Duration)> {
         let (mut pace, mut calls) = (tokio::time::interval(Duration::from_secs(1) / per_second), JoinSet::new());
         for number in 0..count {
             pace.tick().await;
-            calls.spawn(status_of(request(number)));
+            let (began, request) = (Instant::now(), request(number));
+            calls.spawn(async move { (status_of(request).await, began.elapsed()) });
         }
-        calls.join_all().await.iter().map(|status| u32::from(status.is_success())).sum()
+        calls.join_all().await
     }
 }
 

@@ -23,6 +23,9 @@ async fn a_wrong_setting_gets_one_error_with_its_line_and_a_remedy() {
         ("backoff = { jitter = 'none' }", "backoff.jitter has an unknown value; use one of full, decorrelated"),
         ("budget = { ratio = nan }", "budget.ratio is NaN"),
         ("budget = 0.1", "budget must be a table"),
+        ("hold = '5s'", "hold is not a table; write hold = { for = \"5s\" }, or hold = false"),
+        ("hold = { for = '0s' }", "hold.for is 0; use a longer time"),
+        ("hold = { calls = 0 }", "hold.calls is 0; use 1 to 1000000"),
         ("retry_on = [200]", "retry_on has 200; use statuses from 400 to 599"),
         ("tls = { cert = 'me.pem' }", "tls.key is missing"),
         ("tls = { ca = 'ca.pem' }", "tls is set, but no upstream is https"),
@@ -82,7 +85,7 @@ async fn a_file_as_people_save_it_reads_as_a_clean_one_does() {
     let figures = clean.run(&["check", "--json"]).await.json();
     assert_eq!(
         (&figures["outbound"][0]["worst_attempts"], &figures["outbound"][0]["worst_seconds"]),
-        (&2.into(), &4.1.into())
+        (&2.into(), &9.1.into())
     );
     let elsewhere = Folder::new().run(&["check", untidy.path("steadfast.toml").to_str().unwrap()]).await;
     assert_eq!(elsewhere.out, clean.run(&["check"]).await.out);
@@ -93,6 +96,26 @@ async fn check_warns_of_risky_settings() {
     let ran = Folder::with_config(&format!("{ROUTE}budget = false\nretry_writes = 'always'")).run(&["check"]).await;
     assert_eq!((ran.code, ran.out.matches("warning: outbound.api").count()), (0, 2));
     assert!(ran.out.contains("at worst: 3 attempts, 30s, 3.00x load"), "{}", ran.out);
+}
+
+#[tokio::test]
+async fn check_says_how_long_a_caller_can_wait_and_who_sizes_the_guard() {
+    let inbound = "[inbound.front]\nlisten = 7080\nupstream = 'http://127.0.0.1:1'\n";
+    for (config, words) in [
+        (ROUTE.into(), "up to 10000 calls of any method wait for it, for up to 5s;"),
+        (
+            format!("{ROUTE}hold.for = '2s'\ndeadline = '9s'"),
+            "up to 2s; on its return they go in turn, and no caller waits longer than the deadline of 9s",
+        ),
+        (format!("{ROUTE}attempts = 1\nhold.calls = 5"), "warning: outbound.api: hold is set, but attempts is 1"),
+        (inbound.into(), "no call waits while the service is away"),
+        (format!("{inbound}hold = true"), "for up to 5s;"),
+        (format!("{inbound}max_in_flight = 'Auto'"), "the guard sizes itself"),
+        (format!("{inbound}max_in_flight = 7"), "up to 7 requests at once"),
+    ] {
+        let ran = Folder::with_config(&config).run(&["check"]).await;
+        assert!(ran.out.contains(words), "{config}\n{}{}", ran.out, ran.err);
+    }
 }
 
 #[tokio::test]
@@ -145,4 +168,5 @@ async fn the_demo_measures_what_it_says() {
     assert_eq!(column(2, "placed_twice"), [0.0, 20.0, 0.0]);
     assert_eq!((column(3, "orders_confirmed"), column(3, "placed_twice")), (vec![50.0, 50.0], vec![10.0, 0.0]));
     assert_eq!(column(4, "lost"), [100.0, 0.0]);
+    assert!(matches!(column(5, "calls_failed")[..], [200.0..1000.0, 200.0..1000.0, 0.0..10.0]), "{cases}");
 }

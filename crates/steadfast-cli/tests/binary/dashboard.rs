@@ -16,7 +16,7 @@ const HOSTILE: &str = "<script>document.title = 'ran'</script><img src=x onerror
 
 #[tokio::test]
 #[ignore = "needs Chromium; run scripts/test"]
-async fn it_shows_a_breaker_opening_and_mends_a_job_and_a_key_by_keyboard() {
+async fn it_shows_a_hold_and_a_breaker_opening_and_mends_a_job_and_a_key_by_keyboard() {
     let (db, mended) = (Db::sqlite(), Arc::new(AtomicBool::new(false)));
     let is_mended = mended.clone();
     let server = Server::start(move |seen| match seen.uri.path() {
@@ -25,7 +25,7 @@ async fn it_shows_a_breaker_opening_and_mends_a_job_and_a_key_by_keyboard() {
         "/lost" => Reply::reset(),
         _ => Reply::status(503),
     });
-    let (url, breaker) = (&server.url, "breaker = { open = '1h', open_max = '1h' }");
+    let (url, breaker) = (&server.url, "breaker = { open = '1h', open_max = '1h' }\nhold.for = '15s'");
     let rest = format!("[queue.hooks]\nurl = '{url}/hook'\n{}", outbound("api", url, breaker));
     let config = format!("admin_token = '${{TOKEN}}'\n{}\n{rest}", crate::keys::config(&db, url, "", ""));
     let (steadfast, browser) = (Folder::new().serve(&config).await, Browser::start().await);
@@ -36,7 +36,12 @@ async fn it_shows_a_breaker_opening_and_mends_a_job_and_a_key_by_keyboard() {
     browser.press("#token", &("\u{e003}".repeat(5) + "s3cret\n")).await;
     browser.shows("#outbound-api .closed", "closed").await;
     let api = steadfast.listener("outbound.api");
-    until("it opens", async || get(&api).await.header("proxy-status").contains("breaker_open")).await;
+    let mut callers = tokio::task::JoinSet::new();
+    for api in std::iter::repeat_n(api, 3) {
+        callers.spawn(async move { while !get(&api).await.header("proxy-status").contains("breaker_open") {} });
+    }
+    browser.shows("#outbound-api .holding .open", "3").await;
+    callers.join_all().await;
     browser.shows("#outbound-api .open", "open").await;
 
     post(&steadfast.admin("/v1/queues/hooks/jobs"), &[("authorization", "Bearer s3cret")], HOSTILE).await;

@@ -8,6 +8,8 @@ mod connections;
 mod dashboard;
 mod docs;
 mod forwarding;
+mod guards;
+mod holds;
 mod keys;
 mod keys_under_crashes;
 mod process;

@@ -15,6 +15,14 @@ pub(crate) fn binary() -> String {
     std::env::var("STEADFAST_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_steadfast").into())
 }
 
+/// Runs a Python script, named by its path in the repository.
+pub(crate) fn python(script: &str) -> Command {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let mut command = Command::new(root.join("scripts/python"));
+    command.arg(root.join(script)).kill_on_drop(true);
+    command
+}
+
 #[derive(Clone)]
 pub(crate) struct Folder(Arc<TempDir>);
 
@@ -32,6 +40,8 @@ impl Ran {
 
 impl Folder {
     pub(crate) fn new() -> Self {
+        // Some tests have thousands of connections, and the usual soft limit on open files is 1,024.
+        rlimit::increase_nofile_limit(1 << 16).unwrap();
         Self(Arc::new(TempDir::new().unwrap()))
     }
 

@@ -1,6 +1,5 @@
 //! The ways into a queue, and delivery by HTTP and SMTP, on both databases.
 
-use std::path::Path;
 use std::process::Stdio;
 
 use serde_json::Value;
@@ -8,7 +7,7 @@ use steadfast_testkit::*;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::keys::problem;
-use crate::process::{Folder, Steadfast, outbound};
+use crate::process::{Folder, Steadfast, outbound, python};
 
 on_both!(
     a_payload_is_sent_byte_for_byte_under_one_key_with_the_queues_login,
@@ -40,13 +39,6 @@ async fn add(worker: &Steadfast, query: &str, headers: &[(&str, &str)], payload:
 
 async fn dead(worker: &Steadfast) -> Vec<Value> {
     get(&worker.admin("/v1/queues/hooks/jobs?state=dead")).await.json()["jobs"].as_array().unwrap().clone()
-}
-
-fn python(script: &str) -> tokio::process::Command {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let mut command = tokio::process::Command::new(root.join("scripts/python"));
-    command.arg(root.join(script)).kill_on_drop(true);
-    command
 }
 
 async fn a_payload_is_sent_byte_for_byte_under_one_key_with_the_queues_login(db: Db) {

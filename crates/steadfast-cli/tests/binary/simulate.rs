@@ -39,6 +39,22 @@ async fn each_scenario_shows_what_it_says() {
     assert!(figure(&chain, "full", "load") > 240.0 && figure(&chain, "steadfast", "load") < 0.3, "{chain:?}");
     let recovery = |strategy| figure(&overload, strategy, "recover_ms");
     assert!(recovery("full").is_infinite() && recovery("steadfast") < 2000.0, "{overload:?}");
+    for args in
+        ["restart", "restart --hops 3 --rate 2000/s", "restart --rate 2/s --fault 4s..6s", "restart --endpoints 5"]
+    {
+        let restart = rows(&folder, args).await;
+        assert!(
+            figure(&restart, "full", "success") < 0.995 && figure(&restart, "steadfast", "success") == 1.0,
+            "{restart:?}"
+        );
+    }
+    let goodput = async |guard| {
+        let args = format!(
+            "overload --capacity 50/s --rate 500/s --fault 0s..1s,errors=0 --strategy steadfast --guard {guard}"
+        );
+        figure(&rows(&folder, &args).await, "steadfast", "success") * 10.0
+    };
+    assert!(goodput("auto").await > 0.9 && goodput("100").await < 0.2);
     let failover = rows(&folder, "outage --endpoints 3 --fault 20s..40s,endpoints=1").await;
     assert!(figure(&failover, "none", "success") < 0.9 && figure(&failover, "steadfast", "success") == 1.0);
 }

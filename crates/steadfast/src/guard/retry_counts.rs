@@ -13,7 +13,7 @@ const OVERLOADED_AT_PERCENT: u64 = 5;
 
 /// The requests of the last 10 s, by retry count: 0, 1, 2, and more.
 #[derive(Clone, Debug)]
-pub struct RetryCounts(Window<4>);
+pub(super) struct RetryCounts(Window<4>);
 
 impl Default for RetryCounts {
     fn default() -> Self {
@@ -23,17 +23,17 @@ impl Default for RetryCounts {
 
 impl RetryCounts {
     /// Counts a request, whether or not it is admitted.
-    pub fn record(&mut self, now: Time, retry_count: u64) {
+    pub(super) fn record(&mut self, now: Time, retry_count: u64) {
         self.0.add(now, std::array::from_fn(|bucket| (bucket as u64 == retry_count.min(3)).into()));
     }
 
     /// The histogram.
-    pub fn histogram(&mut self, now: Time) -> [u64; 4] {
+    pub(super) fn histogram(&mut self, now: Time) -> [u64; 4] {
         self.0.totals(now)
     }
 
     /// Whether a rejection should say "don't retry".
-    pub fn is_overloaded(&mut self, now: Time) -> bool {
+    pub(super) fn is_overloaded(&mut self, now: Time) -> bool {
         let [first, retries @ ..] = self.histogram(now);
         let retries: u64 = retries.iter().sum();
         retries > 0 && retries * 100 >= (first + retries) * OVERLOADED_AT_PERCENT

@@ -1,0 +1,183 @@
+//! Tells an endpoint that is away from one that merely fails some of its attempts.
+//!
+//! One refused connection is proof. A 503 is not, so it takes a run of them that the endpoint's usual fault rate does
+//! not explain. The run is read in the order in which attempts started, because answers arrive in another order: a
+//! service that is shutting down still finishes its older requests, and a flaky one often fails sooner than it succeeds.
+
+use std::time::Duration;
+
+use super::LONGEST_PROBE_GAP;
+use crate::call::Ticket;
+use crate::time::Time;
+use crate::verdict::Presence;
+
+/// A run that is less likely than this is taken for an absence.
+const AWAY_BELOW: f64 = 0.0001;
+/// The bounds on the fault rate that is used, so that a run needs at least 5 answers and at most 57.
+const FAULT_RATES: (f64, f64) = (0.1001, 0.85);
+/// The weight of the latest attempt in the fault rate.
+const WEIGHT: f64 = 1.0 / 64.0;
+
+#[derive(Debug, Default)]
+pub(crate) struct Availability {
+    /// The recent share of attempts that found the endpoint unavailable, apart from the present run.
+    fault_rate: f64,
+    /// When it last returned. An attempt from before then says nothing of the present.
+    back_since: Time,
+    state: State,
+}
+
+#[derive(Debug, Default)]
+enum State {
+    #[default]
+    Present,
+    Doubted(Run),
+    Away(Absence),
+}
+
+/// "Unavailable" answers with no other answer between them.
+#[derive(Debug)]
+struct Run {
+    /// When the attempt that got the first of them started.
+    began: Time,
+    /// The answers to attempts from `began` on.
+    newer: u32,
+    /// The answers to older attempts, since the latest older attempt that went well.
+    older: u32,
+    /// The attempts that had started when the first answer came.
+    started_before: u64,
+    /// The highest number of an attempt in the run.
+    latest: u64,
+    /// The answers to attempts with a number above `started_before`.
+    numbered: u64,
+}
+
+#[derive(Debug)]
+struct Absence {
+    since: Time,
+    /// Whether the latest failure reached nothing, so that a probe costs its call nothing.
+    is_unreachable: bool,
+    failed_at: Time,
+    /// How long the latest failure took.
+    fails_in: Duration,
+    probed_since: Option<Time>,
+}
+
+impl Run {
+    fn length(&self) -> u32 {
+        self.newer.saturating_add(self.older)
+    }
+
+    fn add(&mut self, ticket: &Ticket) {
+        let count = if ticket.started >= self.began { &mut self.newer } else { &mut self.older };
+        *count = count.saturating_add(1);
+        if ticket.number > self.started_before {
+            (self.latest, self.numbered) = (self.latest.max(ticket.number), self.numbered + 1);
+        }
+    }
+
+    /// Whether attempts in the midst of the run are still unanswered, and so are probably being served.
+    fn has_gaps(&self) -> bool {
+        let overtaken = self.latest - self.started_before - self.numbered;
+        overtaken * 10 > self.length().into()
+    }
+}
+
+impl Availability {
+    pub(crate) fn is_present(&self) -> bool {
+        matches!(self.state, State::Present)
+    }
+
+    pub(crate) fn is_away(&self) -> bool {
+        matches!(self.state, State::Away(_))
+    }
+
+    pub(crate) fn is_unreachable(&self) -> bool {
+        matches!(self.state, State::Away(Absence { is_unreachable: true, .. }))
+    }
+
+    /// How likely the present run is by chance alone.
+    pub(crate) fn chance_of_run(&self) -> f64 {
+        let State::Doubted(run) = &self.state else { return 1.0 };
+        self.fault_rate.clamp(FAULT_RATES.0, FAULT_RATES.1).powf(run.length().into())
+    }
+
+    /// Whether it is away, has no probe under way, and last failed at least `gap` ago.
+    pub(crate) fn can_be_probed(&self, gap: Duration, now: Time) -> bool {
+        matches!(&self.state, State::Away(absence) if absence.probed_since.is_none() && absence.failed_at + gap <= now)
+    }
+
+    /// Notes that an attempt starts, which is a probe if the endpoint is away.
+    pub(crate) fn start(&mut self, now: Time) {
+        if let State::Away(absence) = &mut self.state {
+            absence.probed_since.get_or_insert(now);
+        }
+    }
+
+    /// When the probe under way will have lasted so much longer than the failures that the endpoint must have taken
+    /// it. Waiting for its answer would waste the hold on a service whose answers take seconds.
+    pub(crate) fn presumed_back_at(&self) -> Option<Time> {
+        let State::Away(absence) = &self.state else { return None };
+        Some(absence.probed_since? + absence.fails_in.saturating_mul(2).max(LONGEST_PROBE_GAP))
+    }
+
+    pub(crate) fn presume_back(&mut self, now: Time) {
+        if let State::Away(Absence { probed_since: Some(since), .. }) = self.state
+            && self.presumed_back_at().is_some_and(|at| at <= now)
+        {
+            (self.state, self.back_since) = (State::Present, since);
+        }
+    }
+
+    /// Records how an attempt ended. `started` is the number of attempts that the endpoint has been sent.
+    pub(crate) fn record(&mut self, ticket: &Ticket, presence: Presence, started: u64, now: Time) {
+        if ticket.started < self.back_since {
+            return;
+        }
+        let absence = |since| Absence {
+            since,
+            is_unreachable: presence == Presence::Unreachable,
+            failed_at: now,
+            fails_in: now.since(ticket.started),
+            probed_since: None,
+        };
+        match (&mut self.state, presence) {
+            (State::Away(known), _) if ticket.started < known.since => {}
+            (State::Away(_), Presence::Answered) => (self.state, self.back_since) = (State::Present, ticket.started),
+            (State::Away(known), Presence::Unknown) => known.probed_since = None,
+            (State::Away(known), _) => *known = absence(known.since),
+            (_, Presence::Unknown) => {}
+            (_, Presence::Unreachable) => self.state = State::Away(absence(now)),
+            (State::Doubted(run), Presence::Answered) if ticket.started < run.began => {
+                let faults = std::mem::take(&mut run.older);
+                self.count(faults, 1);
+            }
+            (State::Doubted(run), Presence::Answered) => {
+                let faults = run.length();
+                self.state = State::Present;
+                self.count(faults, 1);
+            }
+            (State::Present, Presence::Answered) => self.count(0, 1),
+            (State::Present, Presence::Unavailable) => {
+                let began = ticket.started;
+                let run = Run { began, newer: 1, older: 0, started_before: started, latest: started, numbered: 0 };
+                self.state = State::Doubted(run);
+            }
+            (State::Doubted(run), Presence::Unavailable) => {
+                run.add(ticket);
+                let faults = run.length();
+                if !run.has_gaps() && self.chance_of_run() < AWAY_BELOW {
+                    self.state = State::Away(absence(now));
+                    // If this was chance after all, the next run must be longer.
+                    self.count(faults, 0);
+                }
+            }
+        }
+    }
+
+    /// Adds these faults to the fault rate, and then these answers.
+    pub(crate) fn count(&mut self, faults: u32, answers: u64) {
+        let kept = |count: u64| (1.0 - WEIGHT).powi(count.min(4096) as i32);
+        self.fault_rate = (1.0 - (1.0 - self.fault_rate) * kept(faults.into())) * kept(answers);
+    }
+}

@@ -1,0 +1,372 @@
+//! A hold hides a restart. Retries cannot: when a dependency is wholly away, every call fails at once and the budget
+//! is gone in a moment. So calls wait, one of them at a time asks on behalf of all, and they go in turn on its return.
+//!
+//! This file has the phases of a hold. `availability` says when an endpoint is away, `credit` for how long calls may
+//! wait, `room` who waits, and `pace` how fast they leave.
+
+mod availability;
+mod credit;
+mod pace;
+mod room;
+mod settings;
+mod traffic;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+pub(crate) use self::availability::Availability;
+use self::credit::Credit;
+use self::pace::Pace;
+pub use self::room::Place;
+pub(crate) use self::room::Summons;
+use self::room::{Room, Stake, Waiter};
+pub use self::settings::HoldSettings;
+use self::traffic::Traffic;
+use crate::call::{Call, Held, Ticket, Waits};
+use crate::endpoints::{Endpoints, Reach};
+use crate::in_flight::InFlight;
+use crate::retry::Safety;
+use crate::time::{Time, draw};
+use crate::verdict::Health;
+use crate::{Settings, Stop};
+
+const FIRST_PROBE_GAP: Duration = Duration::from_millis(10);
+pub(crate) const LONGEST_PROBE_GAP: Duration = Duration::from_millis(250);
+/// A dependency that has answered nobody for this long, with `max_in_flight` calls under way, is silent.
+const SILENT_AFTER: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// Nobody waits.
+    Idle,
+    /// No endpoint is available, and calls wait until one is.
+    Away { since: Time, until: Time, probed_at: Time, next_probe: Time, gap: Duration },
+    /// The dependency is silent and every in-flight slot is taken, as when a lower layer of a chain holds. The calls
+    /// that would be refused as overloaded wait for a slot.
+    Silent { since: Time, until: Time },
+    /// The dependency is back. New calls line up behind the waiting ones until the time given, which bounds the line
+    /// in front of a service that cannot catch up.
+    Releasing { new_calls_wait_until: Time },
+}
+
+/// A change that is worth a line in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    Began,
+    Returned,
+    RanOut,
+}
+
+/// The hold of one dependency.
+#[derive(Debug)]
+pub(crate) struct Hold {
+    settings: HoldSettings,
+    phase: Phase,
+    credit: Credit,
+    room: Room,
+    pace: Pace,
+    traffic: Traffic,
+    places: Place,
+    /// The process is shutting down, so no call may wait for an absent dependency.
+    is_closed: bool,
+    pub(crate) holds: u64,
+    pub(crate) change: Option<Change>,
+}
+
+impl Hold {
+    pub(crate) fn new(settings: HoldSettings) -> Self {
+        Self {
+            settings,
+            phase: Phase::Idle,
+            credit: Credit::new(settings.duration),
+            room: Room::default(),
+            pace: Pace::new(),
+            traffic: Traffic::default(),
+            places: Place::default(),
+            is_closed: false,
+            holds: 0,
+            change: None,
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.phase == Phase::Idle
+    }
+
+    /// Whether calls wait for an absent dependency, and will still do so at `time`.
+    pub(crate) fn is_away_at(&self, time: Time) -> bool {
+        matches!(self.phase, Phase::Away { until, .. } if time < until)
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.room.len()
+    }
+
+    /// How much longer calls would wait if the dependency were away from now on.
+    pub(crate) fn time_left(&self, now: Time) -> Duration {
+        match self.phase {
+            Phase::Away { until, .. } | Phase::Silent { until, .. } => until.since(now),
+            Phase::Idle | Phase::Releasing { .. } => self.credit.left(now),
+        }
+    }
+
+    /// Ends the wait for an absent dependency, now and for good. A release goes on.
+    pub(crate) fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    pub(crate) fn take_woken(&mut self) -> Vec<Place> {
+        self.room.take_woken()
+    }
+
+    pub(crate) fn count_calls(&mut self, calls: u64, now: Time) {
+        self.traffic.count(calls, self.settings.duration, now);
+    }
+
+    /// The least delay before a call's last attempt, after an "unavailable" answer.
+    pub(crate) fn last_attempt_delay(&self, endpoints: &Endpoints, now: Time) -> Duration {
+        if !self.is_idle() || !self.can_begin(now) {
+            return Duration::ZERO;
+        }
+        self.traffic.time_to_confirm(endpoints.chance_of_runs(), endpoints.all.len()).min(self.credit.left(now) / 2)
+    }
+
+    /// Whether a call that is ready for an attempt must join the line.
+    pub(crate) fn stops(&self, call: &Call, now: Time) -> bool {
+        match self.phase {
+            Phase::Idle => false,
+            Phase::Away { .. } => true,
+            Phase::Silent { .. } => call.waits != Waits::Never && !call.has_slot,
+            Phase::Releasing { .. } => self.room.len() > 0 && self.is_in_release(call, now),
+        }
+    }
+
+    /// Whether a call that found no in-flight slot waits for one. It does if a release has taken the slots, and if the
+    /// dependency is silent. A limit below the default was chosen to refuse such calls, and still does.
+    pub(crate) fn takes_overflow(&mut self, call: &Call, policy: &Settings, answered_at: Time, now: Time) -> bool {
+        let is_silent = self.is_idle()
+            && call.waits == Waits::IfAwayOrSilent
+            && policy.max_in_flight >= Settings::DEFAULT_MAX_IN_FLIGHT
+            && now.since(answered_at) >= SILENT_AFTER
+            && self.can_begin(now);
+        if is_silent {
+            self.phase = Phase::Silent { since: now, until: self.begin(now) };
+        }
+        is_silent || self.is_in_release(call, now)
+    }
+
+    /// Puts a call in the waiting room, where it has no use for its in-flight slot.
+    pub(crate) fn enter(&mut self, call: &mut Call, safety: Safety, policy: &Settings, now: Time) -> Result<(), Stop> {
+        // A call that is out as a probe keeps its place.
+        let probes = if matches!(self.phase, Phase::Away { .. }) { self.pace.under_way() } else { 0 };
+        if call.held.is_none() && self.room.len() + probes as usize >= self.settings.calls as usize {
+            return Err(Stop::HoldFull);
+        }
+        let stake = match safety {
+            Safety::Repeatable if call.attempts_spent() + 1 < policy.attempts => Stake::SpareAttempt,
+            Safety::Repeatable => Stake::LastChance,
+            _ => Stake::WholeCall,
+        };
+        let deadline = call.deadline();
+        let held = call.held.get_or_insert_with(|| {
+            Box::new(Held { place: self.places.take(), since: None, total: Duration::ZERO, probes: 0, releases: 0 })
+        });
+        held.since = Some(now);
+        self.room.enter(held.place, Waiter { stake, probes: held.probes, deadline });
+        self.pace.arrived();
+        Ok(())
+    }
+
+    /// When a waiting call should ask again unless it is woken first. There is no such time once it is summoned.
+    pub(crate) fn waits_until(&self, place: Place) -> Option<Time> {
+        // Every waiter wakes at the end, in case the one that keeps time is not being polled.
+        let end = match self.phase {
+            Phase::Away { until, .. } | Phase::Silent { until, .. } => until,
+            Phase::Idle | Phase::Releasing { .. } => Time::NEVER,
+        };
+        (!self.room.is_summoned(place)).then(|| self.room.alarm_of(place).unwrap_or(end))
+    }
+
+    /// Takes a call out of the waiting room, and gives its summons if it had one.
+    pub(crate) fn leave(&mut self, call: &mut Call, now: Time) -> Option<Summons> {
+        let held = call.held.as_mut()?;
+        held.total += now.since(held.since.take()?);
+        let summons = self.room.leave(held.place)?;
+        held.probes += u32::from(summons == Summons::Probe);
+        held.releases += u32::from(summons == Summons::Released);
+        call.has_slot |= matches!(summons, Summons::Probe | Summons::Released);
+        Some(summons)
+    }
+
+    /// Notes that a call that was summoned for an attempt makes none.
+    pub(crate) fn forgo_attempt(&mut self) {
+        self.pace.ended();
+    }
+
+    /// Notes how an attempt ended. A failure at an endpoint that was known to be away says nothing about the pace.
+    pub(crate) fn record(&mut self, ticket: &Ticket, health: Health, was_away: bool, now: Time) {
+        if ticket.is_first {
+            self.count_calls(1, now);
+        }
+        if !ticket.is_paced {
+            return;
+        }
+        self.pace.ended();
+        match health {
+            Health::Good => self.pace.succeeded(),
+            Health::Fault | Health::Declined if !was_away => self.pace.failed(ticket.started, now),
+            _ => {}
+        }
+    }
+
+    /// Moves to the phase that the state of the endpoints and the time call for.
+    pub(crate) fn observe(&mut self, endpoints: &mut Endpoints, policy: &Settings, now: Time) {
+        if matches!(self.phase, Phase::Away { until, .. } if now < until) {
+            endpoints.presume_back(now);
+        }
+        let away = |since, until| Phase::Away {
+            since,
+            until,
+            probed_at: now,
+            next_probe: now + FIRST_PROBE_GAP,
+            gap: FIRST_PROBE_GAP,
+        };
+        match (self.phase, endpoints.reach()) {
+            (Phase::Idle, Reach::Available) => self.credit.start_earning(now),
+            // An outage gets one chance of a hold, at its start.
+            (Phase::Idle, Reach::Away) if self.credit.is_earning() && self.can_begin(now) => {
+                self.phase = away(now, self.begin(now));
+            }
+            (Phase::Idle, _) => self.credit.stop_earning(now),
+            (Phase::Away { since, until, .. }, Reach::Available) => self.release(since, until, now),
+            (Phase::Silent { since, until }, Reach::Available) if endpoints.answered_at() >= since => {
+                self.release(since, until, now);
+            }
+            (Phase::Silent { since, until }, Reach::Away) => self.phase = away(since, until),
+            (Phase::Releasing { .. }, Reach::Away) => self.phase = away(now, now + self.credit.left(now)),
+            (Phase::Releasing { .. }, Reach::Broken) => self.end(Summons::Resumed),
+            (Phase::Away { since, .. } | Phase::Silent { since, .. }, Reach::Broken) => {
+                self.credit.spend(now.since(since));
+                self.end(Summons::Resumed);
+            }
+            _ => {}
+        }
+        match self.phase {
+            Phase::Away { .. } if self.is_closed => self.end(Summons::Dismissed(Stop::Unavailable)),
+            Phase::Silent { .. } if self.is_closed => self.end(Summons::Resumed),
+            Phase::Away { since, until, .. } if now >= until => self.run_out(since, until, endpoints, policy),
+            Phase::Silent { since, until } if now >= until => {
+                self.credit.spend(until.since(since));
+                self.change = Some(Change::RanOut);
+                self.end(Summons::Resumed);
+            }
+            _ => {}
+        }
+    }
+
+    /// Summons the calls whose turn it is, and sets the alarm for the next.
+    pub(crate) fn summon(&mut self, endpoints: &Endpoints, in_flight: &InFlight, now: Time, rng: &mut Rng) {
+        let due = match self.phase {
+            Phase::Idle => return,
+            Phase::Away { until, .. } => {
+                let next_probe = self.probe(endpoints, in_flight, now, rng);
+                next_probe.min(endpoints.presumed_back_at()).min(until)
+            }
+            Phase::Silent { until, .. } => {
+                self.let_go(in_flight, |_| true);
+                until
+            }
+            Phase::Releasing { .. } => {
+                let due = self.pace.advance(now);
+                self.let_go(in_flight, Pace::has_room);
+                if self.room.len() == 0 && self.pace.under_way() == 0 {
+                    self.phase = Phase::Idle;
+                    self.credit.start_earning(now);
+                }
+                due
+            }
+        };
+        self.room.set_alarm(due, now);
+    }
+
+    fn is_in_release(&self, call: &Call, now: Time) -> bool {
+        call.waits != Waits::Never
+            && matches!(self.phase, Phase::Releasing { new_calls_wait_until } if now < new_calls_wait_until)
+    }
+
+    fn can_begin(&self, now: Time) -> bool {
+        !self.is_closed && self.credit.is_worth_using(now)
+    }
+
+    /// Gives the time at which the new hold runs out.
+    fn begin(&mut self, now: Time) -> Time {
+        self.credit.stop_earning(now);
+        self.pace.forget_faults();
+        (self.holds, self.change) = (self.holds + 1, Some(Change::Began));
+        now + self.credit.left(now)
+    }
+
+    fn release(&mut self, since: Time, until: Time, now: Time) {
+        self.credit.spend(now.min(until).since(since));
+        self.pace.begin_release(now);
+        // At one and a half calls for each arrival, a line takes twice as long to clear as it took to form.
+        self.phase = Phase::Releasing { new_calls_wait_until: now + self.settings.duration.saturating_mul(2) };
+        self.change = Some(Change::Returned);
+    }
+
+    /// The outage is a real one. The waiting calls stop, and the breakers take over as if they had seen those calls.
+    ///
+    /// A policy whose own retries outlast a hold was set up to ride out longer outages. Its calls go on with those
+    /// retries, unless there are enough of them to have opened a breaker.
+    fn run_out(&mut self, since: Time, until: Time, endpoints: &mut Endpoints, policy: &Settings) {
+        self.credit.spend(until.since(since));
+        self.change = Some(Change::RanOut);
+        let too_many = policy.breaker.is_some_and(|breaker| self.room.len() >= breaker.min_calls as usize);
+        if policy.longest_backoff() > self.settings.duration && !too_many {
+            return self.end(Summons::Resumed);
+        }
+        endpoints.open_breakers(until.since(since), until);
+        self.end(Summons::Dismissed(Stop::Unavailable));
+    }
+
+    fn end(&mut self, summons: Summons) {
+        self.phase = Phase::Idle;
+        self.room.summon_all(summons);
+    }
+
+    fn let_go(&mut self, in_flight: &InFlight, has_room: impl Fn(&Pace) -> bool) {
+        while let Some(oldest) = self.room.oldest()
+            && has_room(&self.pace)
+            && in_flight.enter()
+        {
+            self.pace.started();
+            self.room.summon(oldest, Summons::Released);
+        }
+    }
+
+    /// Summons a probe if one is due, and says when to look again.
+    fn probe(&mut self, endpoints: &Endpoints, in_flight: &InFlight, now: Time, rng: &mut Rng) -> Time {
+        let Phase::Away { until, probed_at, next_probe, gap, .. } = &mut self.phase else { return Time::NEVER };
+        let Some((place, waiter)) = self.room.fittest().filter(|_| endpoints.can_be_probed(now)) else {
+            return Time::NEVER;
+        };
+        // A last attempt is risked only halfway to the end of its wait, by when the dependency may well be back.
+        let due = match waiter.stake == Stake::LastChance && !endpoints.are_unreachable() {
+            true => (*probed_at + waiter.deadline.min(*until).since(*probed_at) / 2).max(*next_probe),
+            false => *next_probe,
+        };
+        if now < due {
+            return due;
+        }
+        if !in_flight.enter() {
+            return now + LONGEST_PROBE_GAP;
+        }
+        *gap = (*gap * 2).min(LONGEST_PROBE_GAP);
+        // The jitter keeps apart the probes of clients that lost the dependency together.
+        (*probed_at, *next_probe) = (now, now + draw(rng, *gap / 4 * 3, *gap));
+        self.pace.started();
+        self.room.summon(place, Summons::Probe);
+        *next_probe
+    }
+}

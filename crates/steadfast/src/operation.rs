@@ -1,0 +1,102 @@
+//! What the retry loop needs of whatever it retries.
+
+use std::task;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::call::Waits;
+use crate::endpoints::EndpointId;
+use crate::retry::Safety;
+use crate::{Stop, Verdict};
+
+/// Something that the driver can attempt.
+pub trait Operation {
+    /// What one attempt gives.
+    type Output;
+    /// One attempt.
+    type Future: Future<Output = Self::Output>;
+    /// What the whole call gives.
+    type Result;
+
+    /// Whether an attempt's output is kept during the next, in case that one times out.
+    const KEEPS_OUTPUT: bool;
+
+    /// Starts an attempt.
+    fn start(&mut self, turn: Turn) -> Self::Future;
+
+    /// Judges an attempt, which timed out if it has no output.
+    fn judge(&mut self, output: Option<&Self::Output>) -> Verdict;
+
+    /// Whether it may be attempted again.
+    fn safety(&self) -> Safety;
+
+    /// Makes the call's result.
+    fn finish(&mut self, ending: Ending<Self::Output>) -> Self::Result;
+
+    /// A failed attempt in a few words, for the log. It must hold no secret.
+    fn cause(&self, _output: &Self::Output) -> String {
+        "error".into()
+    }
+
+    /// An endpoint's name, for the log.
+    fn endpoint_name(&self, _endpoint: EndpointId) -> Option<String> {
+        None
+    }
+
+    /// The latest moment at which the attempt was waiting for its own caller's input, if it ever was.
+    fn input_at(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Whether the attempt is waiting for its own caller's input now.
+    fn awaits_input(&self) -> bool {
+        false
+    }
+
+    /// When it may wait in a hold.
+    fn waits(&self) -> Waits {
+        Waits::IfAway
+    }
+
+    /// Called each time that it wakes in a hold and must wait on. It may give a reason why it cannot.
+    fn keep_waiting(&mut self, _cx: &mut task::Context<'_>) -> Result<(), Stop> {
+        Ok(())
+    }
+}
+
+/// What an attempt is told.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn {
+    /// The earlier attempts of this call.
+    pub retry_count: u32,
+    /// How long it has.
+    pub time_left: Duration,
+    /// Where it goes.
+    pub endpoint: EndpointId,
+}
+
+/// How a call ended.
+#[derive(Debug)]
+pub struct Ending<T> {
+    /// The latest output that was kept.
+    pub output: Option<T>,
+    /// Whether the last attempt timed out.
+    pub timed_out: bool,
+    /// The attempts made.
+    pub attempts: u32,
+    /// Why it stopped, unless it succeeded.
+    pub stop: Option<Stop>,
+    /// Whether it stopped on a fault, so that no layer above should retry.
+    pub gave_up: bool,
+    /// How long it waited in a hold, if it did.
+    pub held: Option<Duration>,
+}
+
+impl<T> Ending<T> {
+    /// The same ending with another output.
+    pub fn with_output<U>(&self, output: Option<U>) -> Ending<U> {
+        let Self { timed_out, attempts, stop, gave_up, held, .. } = *self;
+        Ending { output, timed_out, attempts, stop, gave_up, held }
+    }
+}

@@ -1,0 +1,275 @@
+//! The steps of the retry loop: each takes the policy's lock, asks the rules, and keeps the counters and the log.
+
+use std::borrow::Borrow;
+use std::pin::Pin;
+use std::task::{self, Poll, ready};
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep_until};
+
+use crate::call::{Call, Ticket};
+use crate::dependency::{Admission, Dependency};
+use crate::endpoints::EndpointId;
+use crate::operation::{Ending, Operation, Turn};
+use crate::retry::Next;
+use crate::time::Time;
+use crate::{Context, Policy, Stop, Verdict};
+
+/// The parts of a call that need no pinning. Dropping them frees whatever the call holds.
+pub(crate) struct Run<P: Borrow<Policy>, O: Operation, T> {
+    policy: P,
+    pub(crate) operation: O,
+    /// The task's own is taken at the first poll if none was given.
+    context: Option<Context>,
+    began: bool,
+    /// Present from the first poll until the call has ended.
+    call: Option<Call>,
+    ticket: Option<Ticket>,
+    output: Option<T>,
+    failure: Option<Failure>,
+}
+
+/// The latest attempt that failed.
+#[derive(Clone, Copy)]
+struct Failure {
+    timed_out: bool,
+    endpoint: EndpointId,
+}
+
+pub(crate) enum Settled<T> {
+    Ended(T),
+    RetryIn(Duration),
+}
+
+impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
+    #[inline]
+    pub(crate) fn new(policy: P, context: Option<Context>, operation: O) -> Self {
+        Self { policy, operation, context, began: false, call: None, ticket: None, output: None, failure: None }
+    }
+
+    /// Begins the call at its first poll, and starts its first attempt if that needs no lock.
+    #[inline(always)]
+    pub(crate) fn begin_by_fast_path(&mut self) -> Option<Turn> {
+        if std::mem::replace(&mut self.began, true) {
+            return None;
+        }
+        let policy: &Policy = self.policy.borrow();
+        let now = policy.now();
+        let deadline = self.context.get_or_insert_with(Context::current).deadline();
+        let deadline = deadline.map_or(Time::NEVER, |deadline| policy.time(deadline));
+        let endpoint = policy.fast_path(now).filter(|_| now < deadline && policy.in_flight().enter());
+        let call = self.call.insert(Call::new(policy.settings(), now, deadline, self.operation.waits()));
+        let ticket = call.start(endpoint?, now);
+        call.has_slot = true;
+        let turn = turn_of(call, &ticket, policy);
+        self.ticket = Some(ticket);
+        Some(turn)
+    }
+
+    /// Waits out the delay before a retry, and then any hold, until the rules admit an attempt or stop the call.
+    #[inline(never)]
+    pub(crate) fn poll_admission(
+        &mut self,
+        mut timer: Pin<&mut Option<Sleep>>,
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Result<Turn, Stop>> {
+        let policy: &Policy = self.policy.borrow();
+        // A call that has ended must not run its operation again.
+        let Some(call) = &mut self.call else { return Poll::Pending };
+        if let (None, Some(delay)) = (call.place(), timer.as_mut().as_pin_mut()) {
+            ready!(delay.poll(cx));
+        }
+        let admitted = loop {
+            let (now, safety, waited_at) = (policy.now(), self.operation.safety(), call.place());
+            let admission = policy.locked(now, |state| {
+                let admission = state.rules.admit(call, safety, policy.in_flight(), now);
+                match call.place() {
+                    Some(place) => state.wakers.insert(place, cx.waker().clone()),
+                    None => waited_at.and_then(|place| state.wakers.remove(&place)),
+                };
+                admission
+            });
+            match admission {
+                Admission::Go(ticket) => break Ok(ticket),
+                Admission::Stop(stop) => break Err(stop),
+                Admission::Wait(until) => timer.set(Some(sleep_until(policy.instant(until)))),
+            }
+            if let Err(stop) = self.operation.keep_waiting(cx) {
+                break Err(stop);
+            }
+            if let Some(alarm) = timer.as_mut().as_pin_mut() {
+                ready!(alarm.poll(cx));
+            }
+        };
+        timer.set(None);
+        Poll::Ready(admitted.map(|ticket| {
+            self.output.take_if(|_| !O::KEEPS_OUTPUT);
+            turn_of(call, self.ticket.insert(ticket), policy)
+        }))
+    }
+
+    pub(crate) fn poll_expiry(&mut self, mut timer: Pin<&mut Option<Sleep>>, cx: &mut task::Context<'_>) -> Poll<()> {
+        let policy: &Policy = self.policy.borrow();
+        let (Some(call), Some(ticket)) = (&mut self.call, &mut self.ticket) else { return Poll::Ready(()) };
+        loop {
+            if let Some(mut armed) = timer.as_mut().as_pin_mut() {
+                // An attempt that uses up the task's budget on every poll must still time out.
+                ready!(Pin::new(&mut tokio::task::unconstrained(armed.as_mut())).poll(cx));
+                if let Some(input_at) = self.operation.input_at() {
+                    call.excuse(ticket, policy.time(input_at));
+                }
+                if policy.instant(call.expiry(ticket, policy.settings())) <= armed.deadline() {
+                    return Poll::Ready(());
+                }
+            }
+            timer.set(Some(sleep_until(policy.instant(call.expiry(ticket, policy.settings())))));
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn leave_by_fast_path(&mut self) -> bool {
+        let policy: &Policy = self.policy.borrow();
+        let by_fast_path =
+            self.ticket.as_ref().is_some_and(|ticket| ticket.number == 0) && policy.fast_path_takes_successes();
+        if by_fast_path {
+            (self.call, self.ticket) = (None, None);
+            policy.in_flight().leave_and_tally();
+        }
+        by_fast_path
+    }
+
+    #[inline(never)]
+    pub(crate) fn judge(&mut self, output: Option<O::Output>, verdict: Verdict) -> Settled<O::Result> {
+        let policy: &Policy = self.policy.borrow();
+        let (Some(call), Some(mut ticket)) = (&mut self.call, self.ticket.take()) else {
+            return Settled::Ended(self.finish(Some(Stop::Permanent)));
+        };
+        if let Some(input_at) = self.operation.input_at() {
+            call.excuse(&mut ticket, policy.time(input_at));
+        }
+        let (now, safety, endpoint) = (policy.now(), self.operation.safety(), ticket.endpoint);
+        let timed_out = output.is_none();
+        let next = watch_breaker(policy, &self.operation, endpoint, now, |rules| match timed_out {
+            true => rules.time_out(call, ticket, verdict, safety, now),
+            false => rules.judge(call, ticket, verdict, safety, now),
+        });
+        let attempts = call.attempts;
+        self.output = output.or(self.output.take());
+        self.failure = Some(Failure { timed_out, endpoint });
+        match next {
+            Next::Done => Settled::Ended(self.finish(None)),
+            Next::Stop(stop) => Settled::Ended(self.finish(Some(stop))),
+            Next::Retry(delay) => {
+                tracing::info!(
+                    target: "steadfast",
+                    dependency = policy.settings().name,
+                    endpoint = self.operation.endpoint_name(endpoint),
+                    cause = self.cause(),
+                    attempts,
+                    delay_ms = delay.as_millis(),
+                    "retrying"
+                );
+                Settled::RetryIn(delay)
+            }
+        }
+    }
+
+    /// Ends the call, which has succeeded unless there is a reason to stop.
+    #[inline(never)]
+    pub(crate) fn finish(&mut self, stop: Option<Stop>) -> O::Result {
+        let call = self.end(Some(stop.map_or(Ok(()), Err)));
+        let attempts = call.as_ref().map_or(0, Call::attempts);
+        if let Some(stop) = stop.filter(|&stop| stop != Stop::Permanent) {
+            tracing::warn!(
+                target: "steadfast",
+                dependency = self.policy.borrow().settings().name,
+                endpoint = self.failure.and_then(|failure| self.operation.endpoint_name(failure.endpoint)),
+                cause = self.cause(),
+                attempts,
+                reason = stop.as_str(),
+                "stopped"
+            );
+        }
+        let gave_up = call.as_ref().zip(stop).is_some_and(|(call, stop)| call.gives_up(stop));
+        if gave_up && let Some(context) = &self.context {
+            context.give_up();
+        }
+        let timed_out = self.failure.is_some_and(|failure| failure.timed_out);
+        let held = call.as_ref().and_then(Call::time_held);
+        self.operation.finish(Ending { output: self.output.take(), timed_out, attempts, stop, gave_up, held })
+    }
+
+    fn cause(&self) -> Option<String> {
+        match self.failure?.timed_out {
+            true => Some("timeout".into()),
+            false => self.output.as_ref().map(|output| self.operation.cause(output)),
+        }
+    }
+}
+
+impl<P: Borrow<Policy>, O: Operation, T> Run<P, O, T> {
+    /// Frees all that the call holds, and counts it. It was cancelled if it has no outcome.
+    fn end(&mut self, outcome: Option<Result<(), Stop>>) -> Option<Call> {
+        let (policy, mut call): (&Policy, _) = (self.policy.borrow(), self.call.take()?);
+        let now = policy.now();
+        policy.locked(now, |state| {
+            call.place().and_then(|place| state.wakers.remove(&place));
+            state.rules.end(&mut call, policy.in_flight(), now);
+            state.counters.count_call(&call, outcome);
+        });
+        Some(call)
+    }
+
+    #[cold]
+    fn cancel(&mut self) {
+        let policy: &Policy = self.policy.borrow();
+        if let (Some(call), Some(mut ticket)) = (&mut self.call, self.ticket.take()) {
+            let now = policy.now();
+            let input_at = self.operation.input_at().map(|input_at| policy.time(input_at));
+            if let Some(until) = if self.operation.awaits_input() { Some(now) } else { input_at } {
+                call.excuse(&mut ticket, until);
+            }
+            watch_breaker(policy, &self.operation, ticket.endpoint, now, |rules| rules.abandon(call, ticket, now));
+        }
+        self.end(None);
+    }
+}
+
+impl<P: Borrow<Policy>, O: Operation, T> Drop for Run<P, O, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.call.is_some() {
+            self.cancel();
+        }
+    }
+}
+
+#[inline(always)]
+fn turn_of(call: &Call, ticket: &Ticket, policy: &Policy) -> Turn {
+    let time_left = call.expiry(ticket, policy.settings()).since(ticket.started);
+    Turn { retry_count: call.attempts - 1, time_left, endpoint: ticket.endpoint }
+}
+
+/// Runs `work` on the rules, and logs it if that opens or closes the endpoint's breaker.
+fn watch_breaker<T>(
+    policy: &Policy,
+    operation: &impl Operation,
+    id: EndpointId,
+    now: Time,
+    work: impl FnOnce(&mut Dependency) -> T,
+) -> T {
+    let closed = |rules: &mut Dependency| rules.endpoints.get(id).map(|endpoint| endpoint.is_closed());
+    let (before, result, after) =
+        policy.locked(now, |state| (closed(&mut state.rules), work(&mut state.rules), closed(&mut state.rules)));
+    let dependency = &policy.settings().name;
+    match (before, after) {
+        (Some(true), Some(false)) => {
+            tracing::warn!(target: "steadfast", dependency, endpoint = operation.endpoint_name(id), "breaker opened");
+        }
+        (Some(false), Some(true)) => {
+            tracing::info!(target: "steadfast", dependency, endpoint = operation.endpoint_name(id), "breaker closed");
+        }
+        _ => {}
+    }
+    result
+}
