@@ -19,7 +19,9 @@ type Benchmark = (&'static str, fn() -> Outcome);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("proxy", proxy::run),
-    ("faults", faults::run),
+    ("faults/failing", faults::failing::run),
+    ("faults/restart", faults::restart::run),
+    ("faults/overload", faults::overload::run),
     ("call", call::run),
     ("keys", keys::run),
     ("queue", queue::run),
@@ -28,15 +30,20 @@ const BENCHMARKS: &[Benchmark] = &[
     ("soak", soak::run),
 ];
 
+/// A name selects that benchmark, or all of that group.
+fn selects(wanted: &str, name: &str) -> bool {
+    name == wanted || name.split_once('/').is_some_and(|(group, _)| group == wanted)
+}
+
 fn main() -> Outcome {
     rlimit::increase_nofile_limit(1 << 16)?;
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
-    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+    if let Some(unknown) = wanted.iter().find(|name| !names.iter().any(|known| selects(name, known))) {
         return Err(format!("there is no benchmark {unknown}; use some of {}", names.join(", ")).into());
     }
     BENCHMARKS
         .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name))
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| selects(it, name)))
         .try_for_each(|(_, run)| run())
 }

@@ -9,6 +9,8 @@ use crate::process::{Process, free_address};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Proxy {
     Steadfast,
+    /// An inbound route, which retries nothing and has a guard.
+    SteadfastInbound,
     Nginx,
     Haproxy,
     Envoy,
@@ -16,6 +18,10 @@ pub(crate) enum Proxy {
     EnvoyEjecting,
     /// Each ejection lasts a second longer than the one before.
     EnvoyEjectingLonger,
+    /// With the adaptive concurrency filter in place of retries.
+    EnvoyAdaptive,
+    /// Each call tries again every 250 ms for as long as steadfast's hold lasts.
+    Caddy,
 }
 
 /// nginx as one process, with this in its `http` block.
@@ -32,12 +38,14 @@ pub(crate) fn nginx(http: &str, connections: u32) -> Outcome<Process> {
 impl Proxy {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::Steadfast => "steadfast",
+            Self::Steadfast | Self::SteadfastInbound => "steadfast",
             Self::Nginx => "nginx, max_fails=0",
             Self::Haproxy => "HAProxy",
             Self::Envoy => "Envoy, 10% budget",
             Self::EnvoyEjecting => "Envoy, budget and 1 s ejections",
             Self::EnvoyEjectingLonger => "Envoy, budget and growing ejections",
+            Self::EnvoyAdaptive => "Envoy, adaptive concurrency",
+            Self::Caddy => "Caddy, lb_try_duration 5s",
         }
     }
 
@@ -45,9 +53,22 @@ impl Proxy {
     pub(crate) fn start(self, upstream: SocketAddr, callers: u32) -> Outcome<(Process, SocketAddr)> {
         let listen = free_address()?;
         let process = match self {
-            Self::Steadfast => Process::steadfast(&format!(
-                "admin = 0\nthreads = 1\n[outbound.api]\nlisten = '{listen}'\nupstream = 'http://{upstream}'"
+            Self::Steadfast | Self::SteadfastInbound => Process::steadfast(&format!(
+                "admin = 0\nthreads = 1\n[{}.api]\nlisten = '{listen}'\nupstream = 'http://{upstream}'",
+                if self == Self::Steadfast { "outbound" } else { "inbound" }
             )),
+            Self::Caddy => Process::start(
+                Command::new("caddy").args(["run", "--adapter", "caddyfile", "--config", "config"]).envs([
+                    ("GOMAXPROCS", "1"),
+                    ("XDG_CONFIG_HOME", "."),
+                    ("XDG_DATA_HOME", "."),
+                ]),
+                &format!(
+                    "{{\n admin off\n log {{\n output discard\n }}\n}}\n\
+                     http://{listen} {{\n bind {}\n reverse_proxy {upstream} {{\n lb_try_duration 5s\n }}\n}}\n",
+                    listen.ip()
+                ),
+            ),
             // nginx tries each server once, so the one server is listed for each attempt.
             Self::Nginx => nginx(
                 &format!(
@@ -69,7 +90,7 @@ impl Proxy {
                     callers.max(4096)
                 ),
             ),
-            Self::Envoy | Self::EnvoyEjecting | Self::EnvoyEjectingLonger => {
+            Self::Envoy | Self::EnvoyEjecting | Self::EnvoyEjectingLonger | Self::EnvoyAdaptive => {
                 let config = envoy(listen, upstream, self);
                 let flags =
                     ["--concurrency", "1", "--disable-hot-restart", "--log-level", "error", "--config-yaml", &config];
@@ -92,6 +113,13 @@ fn envoy(listen: SocketAddr, upstream: SocketAddr, proxy: Proxy) -> String {
     outlier_detection: {{ consecutive_5xx: 5, interval: 0.1s, max_ejection_percent: 100,
       base_ejection_time: 1s, max_ejection_time: {longest}s }}"
     );
+    // The two intervals have no defaults.
+    let adaptive = format!(
+        "{{ name: adaptive, typed_config: {{ '@type': {types}.http.adaptive_concurrency.v3.AdaptiveConcurrency,
+              gradient_controller_config: {{ concurrency_limit_params: {{ concurrency_update_interval: 0.1s }},
+                min_rtt_calc_params: {{ interval: 60s }} }} }} }},"
+    );
+    let (filters, retries) = if proxy == Proxy::EnvoyAdaptive { (adaptive.as_str(), 0) } else { ("", 2) };
     format!(
         "static_resources:
   listeners:
@@ -103,17 +131,17 @@ fn envoy(listen: SocketAddr, upstream: SocketAddr, proxy: Proxy) -> String {
           '@type': {types}.network.http_connection_manager.v3.HttpConnectionManager
           stat_prefix: api
           generate_request_id: false
-          http_filters: [{{ name: router, typed_config: {{ '@type': {types}.http.router.v3.Router }} }}]
+          http_filters: [{filters} {{ name: router, typed_config: {{ '@type': {types}.http.router.v3.Router }} }}]
           route_config:
             virtual_hosts:
             - name: api
               domains: ['*']
-              routes: [{{ match: {{ prefix: / }}, route: {{ cluster: api, retry_policy: {{ retry_on: 5xx, num_retries: 2 }} }} }}]
+              routes: [{{ match: {{ prefix: / }}, route: {{ cluster: api, retry_policy: {{ retry_on: 5xx, num_retries: {retries} }} }} }}]
   clusters:
   - name: api
     load_assignment: {{ cluster_name: api, endpoints: [{{ lb_endpoints: [{{ endpoint: {{ address: {upstream} }} }}] }}] }}
     circuit_breakers: {{ thresholds: [{{ retry_budget: {{ budget_percent: {{ value: 10 }} }} }}] }}
     {}",
-        if proxy == Proxy::Envoy { "" } else { &ejection }
+        if matches!(proxy, Proxy::Envoy | Proxy::EnvoyAdaptive) { "" } else { &ejection }
     )
 }

@@ -1,6 +1,5 @@
-//! What each proxy does to a failing service, and for its callers. The service answers in 5 ms.
+//! A service that fails all of its requests, or some of them. It answers in 5 ms.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -9,6 +8,7 @@ use axum::http::Request;
 use futures_util::future::try_join_all;
 use steadfast_testkit::{Client, Reply, Server, load, ms};
 
+use super::chain;
 use crate::Outcome;
 use crate::proxies::Proxy;
 use crate::report::tabulate;
@@ -32,26 +32,21 @@ async fn case(proxy: Proxy, (share, hops, rate): (f64, usize, u32)) -> Outcome<R
         let fails = !is_mended.load(Relaxed) && fastrand::Rng::with_seed(seen.number as u64 * 7919).f64() < share;
         Reply::status(if fails { 503 } else { 200 }).after(ms(5))
     });
-    let (mut chain, mut top) = (Vec::new(), service.address);
-    for _ in 0..hops {
-        let (process, address) = tokio::task::spawn_blocking(move || proxy.start(top, 1024)).await??;
-        chain.push(process);
-        top = address;
-    }
-    let answers = load(rate, SECONDS, |_| Request::get(format!("http://{top}/"))).await;
+    let (_chain, top) = chain(Some(proxy), hops, service.address).await?;
+    let answers = load(rate, SECONDS, |_| Request::get(&top)).await;
     let per_call = |count: usize| count as f64 / answers.len() as f64;
     let (load, success) = (per_call(service.count()), per_call(answers.iter().filter(|it| it.status == 200).count()));
-    Ok(Result { load, success, recovery: recovery(top, &mended).await? })
+    Ok(Result { load, success, recovery: recovery(&top, &mended).await? })
 }
 
 /// Mends the service at a moment that is in step with no proxy's timer, and times the first success after it.
-async fn recovery(top: SocketAddr, mended: &AtomicBool) -> Outcome<Duration> {
+async fn recovery(top: &str, mended: &AtomicBool) -> Outcome<Duration> {
     let (client, mend_at, mut mended_at) = (Client::http1(), Instant::now() + ms(fastrand::u64(..1000)), None);
     while mend_at.elapsed().as_secs() < 60 {
         if Instant::now() >= mend_at && !mended.swap(true, Relaxed) {
             mended_at = Some(Instant::now());
         }
-        if let (200, Some(at)) = (client.send(Request::get(format!("http://{top}/")), "").await.status, mended_at) {
+        if let (200, Some(at)) = (client.send(Request::get(top), "").await.status, mended_at) {
             return Ok(at.elapsed());
         }
         tokio::time::sleep(ms(10)).await;

@@ -1,0 +1,29 @@
+//! What each proxy does to a service in trouble, and for its callers.
+
+pub(crate) mod failing;
+pub(crate) mod overload;
+pub(crate) mod restart;
+
+use std::net::SocketAddr;
+
+use crate::Outcome;
+use crate::process::Process;
+use crate::proxies::Proxy;
+
+/// A proxy, or calls straight to the service with no retries.
+type Contender = Option<Proxy>;
+
+fn name(contender: Contender) -> &'static str {
+    contender.map_or("no proxy and no retries", Proxy::name)
+}
+
+/// Starts so many hops of a contender in front of a service, and gives the URL of the top one.
+async fn chain(contender: Contender, hops: usize, service: SocketAddr) -> Outcome<(Vec<Process>, String)> {
+    let (mut processes, mut top) = (Vec::new(), service);
+    for proxy in std::iter::repeat_n(contender, hops).flatten() {
+        let (process, address) = tokio::task::spawn_blocking(move || proxy.start(top, 8192)).await??;
+        processes.push(process);
+        top = address;
+    }
+    Ok((processes, format!("http://{top}/")))
+}
