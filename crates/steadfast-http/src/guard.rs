@@ -45,7 +45,7 @@ pub struct GuardSnapshot {
     pub busy: u64,
     /// Requests rejected with "don't retry".
     pub overloaded: u64,
-    /// Requests that arrived with no time left.
+    /// Requests that arrived with no time left, or ran out of it while they waited.
     pub expired: u64,
     /// The requests of the last 10 s whose retry count was 0, 1, 2, and more.
     pub retry_counts: [u64; 4],
@@ -121,7 +121,7 @@ impl Guard {
         let now = self.shared.time(Instant::now());
         self.shared.locked(|state| GuardSnapshot {
             in_flight: state.rules.in_flight(),
-            limit: state.rules.limit(),
+            limit: state.rules.limit(now),
             waiting: state.rules.waiting(),
             admitted: state.rules.admitted,
             busy: state.rules.busy,
@@ -131,9 +131,13 @@ impl Guard {
         })
     }
 
-    /// `extra` raises the limit, for requests that will only wait in a hold behind the guard.
+    /// While there is a hold behind the guard, `hold_capacity` is the room in it.
     #[doc(hidden)]
-    pub fn admit<B, A>(&self, request: &mut Request<B>, extra: u32) -> Result<Admitted, Box<Response<Answer<A>>>> {
+    pub fn admit<B, A>(
+        &self,
+        request: &mut Request<B>,
+        hold_capacity: u32,
+    ) -> Result<Admitted, Box<Response<Answer<A>>>> {
         let refusal = take_token(request).map_or_else(NoWork::unproven, NoWork);
         if !self.trust_caller {
             drop_counts_and_times(request.headers_mut());
@@ -144,7 +148,7 @@ impl Guard {
         let arrived = self.shared.locked(|state| {
             state.rules.count(count, now);
             state.expired += u64::from(is_expired);
-            (!is_expired).then(|| state.rules.arrive(extra, now))
+            (!is_expired).then(|| state.rules.arrive(hold_capacity, now))
         });
         match arrived {
             Some(Ok(visit)) => {

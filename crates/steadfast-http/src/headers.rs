@@ -21,7 +21,7 @@ pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 /// Marks a stored answer.
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// RFC 9209.
-pub(crate) const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
+pub const PROXY_STATUS: HeaderName = HeaderName::from_static("proxy-status");
 /// A random token on a write that is not safe to repeat.
 pub(crate) const CALL_TOKEN: HeaderName = HeaderName::from_static("steadfast-call");
 /// Says that the request was turned away unread, and echoes its `Steadfast-Call`. The echo proves that the refusal comes

@@ -5,13 +5,14 @@ use std::task::{self, Poll, ready};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
-use steadfast::Context;
+use steadfast::{Context, Stop};
 use tokio::task::futures::TaskLocalFuture;
 use tokio::time::Instant;
 use tower::{Layer, Service};
 
 use crate::guard::{Admitted, NoWork, pass_up};
 use crate::holding::Holding;
+use crate::problem::Problem;
 use crate::slot::Slot;
 use crate::{Answer, Guard, grpc};
 
@@ -48,11 +49,17 @@ impl<S: Service<Request<B>, Response = Response<A>>, B, A> Service<Request<B>> f
             Ok(Admitted { slot, deadline, .. }) => {
                 let context = Context::new(deadline);
                 let handler = context.clone().scoped(context.clone().enter(|| self.inner.call(request)));
-                Answering { handler: Some(handler), context, grpc, slot: Some(slot), rejection: None }
+                let awaits_turn = slot.had_to_wait();
+                Answering { handler: Some(handler), context, grpc, awaits_turn, slot: Some(slot), rejection: None }
             }
-            Err(rejection) => {
-                Answering { handler: None, context: Context::default(), grpc, slot: None, rejection: Some(rejection) }
-            }
+            Err(rejection) => Answering {
+                handler: None,
+                context: Context::default(),
+                grpc,
+                awaits_turn: false,
+                slot: None,
+                rejection: Some(rejection),
+            },
         }
     }
 }
@@ -64,6 +71,7 @@ pin_project! {
         handler: Option<TaskLocalFuture<Context, F>>,
         context: Context,
         grpc: bool,
+        awaits_turn: bool,
         slot: Option<Slot>,
         rejection: Option<Box<Response<Answer<A>>>>,
     }
@@ -81,13 +89,22 @@ impl<F: Future<Output = Result<Response<A>, E>>, A, E> Future for Answering<F, A
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if let Some(slot) = this.slot
-            && let Err(rejection) = ready!(slot.poll_turn(cx))
-        {
-            // The inner service has been called. Few do any work before they are polled, but nothing proves that.
-            *this.rejection = Some(NoWork::unproven().reject(rejection, *this.grpc).into());
-            *this.slot = None;
-            this.handler.set(None);
+        if let (Some(slot), true) = (&this.slot, *this.awaits_turn) {
+            let turn = ready!(slot.poll_turn(cx));
+            *this.awaits_turn = false;
+            *this.rejection = match turn {
+                // The inner service has been called. Few do any work before they are polled, but nothing proves that.
+                Err(rejection) => Some(NoWork::unproven().reject(rejection, *this.grpc).into()),
+                Ok(()) if has_expired(this.context) => {
+                    slot.expired();
+                    Some(Problem::not_admitted(Stop::Deadline).response(*this.grpc).into())
+                }
+                Ok(()) => None,
+            };
+            if this.rejection.is_some() {
+                *this.slot = None;
+                this.handler.set(None);
+            }
         }
         let (answered, slot) = match (this.handler.as_pin_mut(), this.rejection.take()) {
             (Some(handler), _) => (ready!(handler.poll(cx)), this.slot.take()),
@@ -96,7 +113,7 @@ impl<F: Future<Output = Result<Response<A>, E>>, A, E> Future for Answering<F, A
         };
         let mut response = answered?.map(Answer::passed);
         if let Some(slot) = &slot {
-            if this.context.deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+            if has_expired(this.context) {
                 slot.caller_left();
             }
             slot.answered();
@@ -104,4 +121,8 @@ impl<F: Future<Output = Result<Response<A>, E>>, A, E> Future for Answering<F, A
         pass_up(this.context.gave_up(), &mut response);
         Poll::Ready(Ok(response.map(|body| Holding::new(body, slot))))
     }
+}
+
+fn has_expired(context: &Context) -> bool {
+    context.deadline().is_some_and(|deadline| deadline <= Instant::now())
 }

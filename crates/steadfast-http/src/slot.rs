@@ -17,7 +17,7 @@ pub(crate) struct Shared {
 #[derive(Debug)]
 pub(crate) struct State {
     pub(crate) rules: GuardRules,
-    /// The requests that arrived with no time left.
+    /// The requests that had no time left when they arrived, or when their turn came.
     pub(crate) expired: u64,
     wakers: BTreeMap<Place, Waker>,
 }
@@ -82,6 +82,12 @@ impl Slot {
     /// Says that the caller has hung up or run out of time. After the service's answer, this does nothing.
     pub fn caller_left(&self) {
         self.report(GuardRules::caller_left);
+    }
+
+    /// Says that the request has run out of time while it waited for its turn.
+    pub fn expired(&self) {
+        self.caller_left();
+        self.shared.locked(|state| state.expired += 1);
     }
 
     /// Says that the head of the service's answer has come.

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::Response;
@@ -59,8 +60,8 @@ impl<'a> Transport<RequestBody> for GuardedThrough<'a> {
         guarded.is_sent.store(false, Relaxed);
         let attempt =
             Forwarder::attempt(forwarder.clone(), request, endpoint, move || shared.is_sent.store(true, Relaxed));
-        let until = Instant::now() + forwarder.upstream.policy.settings().timeout;
-        GuardedAttempt { attempt: Some(attempt), guarded, upload, until }
+        let timeout = forwarder.upstream.policy.settings().timeout;
+        GuardedAttempt { attempt: Some(attempt), guarded, upload, began: Instant::now(), timeout }
     }
 
     fn failure(&self, error: &SendError) -> Failure {
@@ -82,7 +83,8 @@ pub(crate) struct GuardedAttempt<'a> {
     attempt: Option<Attempt<'static>>,
     guarded: &'a Arc<GuardedRequest>,
     upload: Upload<RequestBody>,
-    until: Instant,
+    began: Instant,
+    timeout: Duration,
 }
 
 impl Future for GuardedAttempt<'_> {
@@ -105,11 +107,12 @@ impl Drop for GuardedAttempt<'_> {
         if let Some(attempt) = self.attempt.take()
             && self.guarded.is_sent.load(Relaxed)
             && !self.upload.is_under_way()
-            && Instant::now() < self.until
+            && let until = self.upload.read_at().unwrap_or(self.began).max(self.began) + self.timeout
+            && Instant::now() < until
             && self.guarded.slot.can_be_kept()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let (guarded, until) = (self.guarded.clone(), self.until);
+            let guarded = self.guarded.clone();
             // No drain waits for this task. Dropping the answer cancels its body.
             runtime.spawn(async move {
                 if let Ok(Ok(_answer)) = tokio::time::timeout_at(until, attempt).await {

@@ -7,7 +7,9 @@ use std::time::Duration;
 use http::{Request, Response};
 use steadfast::internal::{Driver, GuardSize, keep_a_tenth};
 use steadfast::{Context, HoldSettings, InvalidSetting, Policy, Stop};
-use steadfast_http::internal::{Admitted, Failure, HttpCall, NoWork, Problem, TlsFiles, drop_times, is_grpc, pass_up};
+use steadfast_http::internal::{
+    Admitted, Failure, HttpCall, NoWork, PROXY_STATUS, Problem, TlsFiles, drop_times, is_grpc, pass_up,
+};
 use steadfast_http::{Answer, BoxError, Guard, Rules};
 use steadfast_idempotency::Scope;
 use steadfast_idempotency::internal::{Front, Reading};
@@ -114,8 +116,8 @@ impl Inbound {
         mut request: Request<RequestBody>,
     ) -> (Response<Answer<Relay>>, Option<Arc<GuardedRequest>>) {
         let policy = &forwarder.upstream.policy;
-        let extra = policy.settings().hold.filter(|_| policy.is_holding()).map_or(0, |hold| hold.calls);
-        let Admitted { slot, deadline, refusal } = match self.guard.admit(&mut request, extra) {
+        let hold_capacity = policy.settings().hold.filter(|_| policy.is_holding()).map_or(0, |hold| hold.calls);
+        let Admitted { slot, deadline, refusal } = match self.guard.admit(&mut request, hold_capacity) {
             Ok(admitted) => admitted,
             Err(rejection) => return (*rejection, None),
         };
@@ -128,6 +130,7 @@ impl Inbound {
                 Ok(Ok(())) => {}
                 Ok(Err(rejection)) => return (refusal.reject(rejection, grpc), None),
                 Err(_) => {
+                    guarded.slot.expired();
                     let mut response = Problem::not_admitted(Stop::Deadline).response(grpc);
                     refusal.write(response.headers_mut());
                     return (response, None);
@@ -203,7 +206,15 @@ impl Inbound {
 
         // A request that was stopped before its attempt, as in a hold, was never sent.
         let failure = concluded.failure.or(concluded.unanswered.as_ref().map(|_| Failure::NotSent));
+        let had_no_turn = concluded.failure.is_none()
+            && (concluded.unanswered.as_ref()).is_some_and(|ending| {
+                ending.held.is_none() && matches!(ending.stop, Some(Stop::Deadline | Stop::Overloaded))
+            });
         let mut response = Relay::conclude(concluded);
+        if had_no_turn {
+            // A refusal with this header would tell the caller that the service is away.
+            response.headers_mut().remove(PROXY_STATUS);
+        }
         pass_up(link.gave_up(), &mut response);
         if failure.is_some_and(|failure| failure.verdict().did_no_work) {
             refusal.write(response.headers_mut());

@@ -60,10 +60,9 @@ impl Guard {
                 true
             }
             Event::CallerLeft(_) => {
-                let was_waiting = visit.is_waiting();
                 self.rules.caller_left(visit, now);
                 agenda.add(now, network::Event::End(request.attempt, None));
-                was_waiting || !self.rules.can_keep_abandoned()
+                !visit.is_with_the_service() || !self.rules.can_keep_abandoned()
             }
         };
         if is_over {

@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::time::Duration;
 
 use steadfast::internal::{GuardRules, GuardSize, Place, Progress, Rng, Time, Visit};
@@ -28,6 +28,10 @@ struct Case<'a> {
     workers: usize,
     /// A worker's time for a request that it takes at this moment. With none, the request hangs and needs no worker.
     work: &'a dyn Fn(f64, &mut Rng) -> Option<f64>,
+    /// The share of requests that are answered at once, as from a cache.
+    cached: f64,
+    /// The share of requests that are long polls: they need no worker, and their callers wait for the route's timeout.
+    long_polls: f64,
 }
 
 const CASE: Case<'static> = Case {
@@ -37,6 +41,8 @@ const CASE: Case<'static> = Case {
     patience: &|_| 1.0,
     workers: 100_000,
     work: &|_, _| Some(0.02),
+    cached: 0.0,
+    long_polls: 0.0,
 };
 
 #[derive(Default)]
@@ -68,6 +74,7 @@ fn run(case: &Case<'_>, seed: u64) -> Outcome {
     let mut events = BinaryHeap::from([Reverse((at(0.0), Event::Arrival))]);
     let mut free_at = BinaryHeap::from(vec![Reverse(Time::ZERO); case.workers]);
     let (mut visits, mut at_service) = (BTreeMap::<Place, (Visit, bool)>::new(), 0);
+    let mut long_polls = BTreeSet::new();
     while let Some(Reverse((now, event))) = events.pop() {
         let (seconds, mut to_ask) = (now.since(Time::ZERO).as_secs_f64(), Vec::new());
         match event {
@@ -77,7 +84,11 @@ fn run(case: &Case<'_>, seed: u64) -> Outcome {
                 match guard.arrive(0, now) {
                     Ok(visit) => {
                         let place = visit.place();
-                        events.push(Reverse((at(seconds + (case.patience)(&mut rng)), Event::CallerLeft(place))));
+                        if rng.f64() < case.long_polls {
+                            long_polls.insert(place);
+                        } else {
+                            events.push(Reverse((at(seconds + (case.patience)(&mut rng)), Event::CallerLeft(place))));
+                        }
                         visits.insert(place, (visit, false));
                         to_ask.push(place);
                     }
@@ -88,7 +99,7 @@ fn run(case: &Case<'_>, seed: u64) -> Outcome {
                 let Some((visit, has_left)) = visits.get_mut(&place) else { continue };
                 (*has_left, outcome.gave_up) = (true, outcome.gave_up + 1);
                 guard.caller_left(visit, now);
-                if visit.is_waiting() {
+                if !visit.is_with_the_service() {
                     guard.leave(&mut visits.remove(&place).unwrap().0, || now);
                 }
             }
@@ -112,7 +123,11 @@ fn run(case: &Case<'_>, seed: u64) -> Outcome {
                     outcome.most_at_service = outcome.most_at_service.max(at_service);
                     events.push(Reverse((at(seconds + TIMEOUT), Event::TimedOut(place))));
                     let start = free_at.peek().unwrap().0.max(now);
-                    if let Some(work) = (case.work)(start.since(Time::ZERO).as_secs_f64(), &mut rng) {
+                    if long_polls.contains(&place) {
+                        continue;
+                    } else if rng.f64() < case.cached {
+                        events.push(Reverse((at(seconds + 0.001), Event::Answered(place))));
+                    } else if let Some(work) = (case.work)(start.since(Time::ZERO).as_secs_f64(), &mut rng) {
                         let end = start + Duration::from_secs_f64(work);
                         *free_at.peek_mut().unwrap() = Reverse(end);
                         events.push(Reverse((end, Event::Answered(place))));
@@ -156,14 +171,80 @@ fn a_service_that_needs_much_of_its_callers_patience_is_still_used_under_overloa
 }
 
 #[test]
-fn hanging_requests_and_health_checks_do_not_stop_it_from_sizing_itself() {
+fn hanging_requests_cached_answers_and_long_polls_do_not_stop_it_from_sizing_itself() {
     let hanging = |_, rng: &mut Rng| (rng.f64() >= 0.1).then_some(0.02);
-    let some_at_once = |_, rng: &mut Rng| Some(if rng.f64() < 0.1 { 0.0 } else { 0.022 });
-    for work in [&hanging as &dyn Fn(f64, &mut Rng) -> Option<f64>, &some_at_once] {
-        for outcome in runs(&Case { seconds: 60.0, rate: &|_| 600.0, workers: 4, work, ..CASE }) {
-            assert!(outcome.goodput(5.0, 60.0) >= 0.8 * 200.0);
+    let cases = [
+        ("a tenth hangs", Case { work: &hanging, ..CASE }),
+        ("a tenth is cached", Case { cached: 0.1, ..CASE }),
+        ("a tenth is long polls", Case { long_polls: 0.1, ..CASE }),
+    ];
+    for (name, case) in cases {
+        for rate in [600.0, 2000.0] {
+            for outcome in runs(&Case { seconds: 60.0, rate: &|_| rate, workers: 4, ..case }) {
+                let goodput = outcome.goodput(10.0, 60.0) / 200.0;
+                assert!((0.8..1.2).contains(&goodput), "{name} at {rate}/s: {goodput}");
+            }
         }
     }
+}
+
+/// Admits a request every 2 ms for so many seconds, and answers each after the latency.
+fn serve_steadily(guard: &mut GuardRules, from: f64, seconds: f64, latency: f64) -> Vec<Visit> {
+    let mut visits = VecDeque::<(f64, Visit)>::new();
+    for step in 0..(seconds * 500.0) as u32 {
+        let now = from + f64::from(step) * 0.002;
+        while let Some((_, mut visit)) = visits.pop_front_if(|(arrived, _)| *arrived + latency <= now) {
+            guard.answered(&mut visit, at(now));
+            guard.leave(&mut visit, || at(now));
+        }
+        visits.push_back((now, guard.arrive(0, at(now)).unwrap()));
+    }
+    visits.into_iter().map(|(_, visit)| visit).collect()
+}
+
+#[test]
+fn callers_that_lose_their_connection_together_are_no_sign_of_overload() {
+    let mut guard = GuardRules::new(GuardSize::Automatic);
+    for mut visit in serve_steadily(&mut guard, 0.0, 2.0, 0.02) {
+        guard.leave(&mut visit, || at(2.0));
+    }
+    for mut visit in serve_steadily(&mut guard, 2.0, 2.0, 0.2) {
+        guard.caller_left(&mut visit, at(4.0));
+    }
+    serve_steadily(&mut guard, 4.0, 1.0, 0.2);
+    assert_eq!(guard.limit(at(5.0)), GuardSize::CEILING);
+}
+
+#[test]
+fn no_order_of_events_leaks_a_slot() {
+    let mut waited = 0;
+    for seed in 0..20 {
+        let (mut rng, mut guard) = (Rng::with_seed(seed), GuardRules::new(GuardSize::Automatic));
+        let (mut visits, mut unanswered) = (BTreeMap::new(), VecDeque::new());
+        for step in 0..5000 {
+            let now = at(f64::from(step) * 0.001);
+            if let Ok(visit) = guard.arrive(if rng.f64() < 0.02 { 100 } else { 0 }, now) {
+                waited += u32::from(visit.is_waiting());
+                unanswered.push_back(step);
+                visits.insert(step, visit);
+            }
+            // The service answers in order, at a tenth of the rate of arrivals.
+            if step % 10 == 0
+                && let Some(visit) = unanswered.pop_front().and_then(|oldest| visits.get_mut(&oldest))
+            {
+                guard.progress(visit);
+                guard.answered(visit, now);
+            }
+            match (visits.get_mut(&rng.u32(..=step)), rng.bool()) {
+                (Some(visit), true) => guard.caller_left(visit, now),
+                (Some(visit), false) if step > 2000 => guard.leave(visit, || now),
+                _ => {}
+            }
+        }
+        visits.values_mut().for_each(|visit| guard.leave(visit, || at(5.0)));
+        assert_eq!((guard.in_flight(), guard.waiting()), (0, 0), "seed {seed}");
+    }
+    assert!(waited > 0);
 }
 
 #[test]
@@ -197,6 +278,15 @@ fn nobody_is_turned_away_from_a_service_that_is_not_overloaded() {
             }
         }
     }
+}
+
+#[test]
+fn a_jump_to_uneven_latency_is_seldom_taken_for_a_queue() {
+    let work = |time, rng: &mut Rng| Some(if time < 1.0 { 0.02 } else { 0.3 + 0.6 * rng.f64() });
+    let outcomes: Vec<_> =
+        (0..200).map(|seed| run(&Case { seconds: 4.0, workers: 1000, work: &work, ..CASE }, seed)).collect();
+    assert!(outcomes.iter().filter(|outcome| !outcome.rejected.is_empty()).count() <= 1);
+    assert!(outcomes.iter().filter(|outcome| outcome.gave_up > 0).count() <= 4);
 }
 
 #[test]

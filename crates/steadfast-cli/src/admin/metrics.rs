@@ -55,9 +55,9 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
 
 struct Page {
     registry: Registry,
-    counters: HashMap<&'static str, Family<Labels, Counter>>,
-    seconds: HashMap<&'static str, Family<Labels, Counter<f64, AtomicU64>>>,
-    gauges: HashMap<&'static str, Family<Labels, Gauge<f64, AtomicU64>>>,
+    counters: HashMap<String, Family<Labels, Counter>>,
+    seconds: HashMap<String, Family<Labels, Counter<f64, AtomicU64>>>,
+    gauges: HashMap<String, Family<Labels, Gauge<f64, AtomicU64>>>,
 }
 
 impl Page {
@@ -76,7 +76,7 @@ impl Page {
         if let Some(left) = route.budget_left {
             self.gauge("budget_left", "Retries that the budget would grant now", &[name], left as f64);
         }
-        route.hold.iter().for_each(|hold| self.hold(&[name], hold));
+        route.hold.iter().for_each(|hold| self.hold("", &[name], hold));
         for endpoint in &route.endpoints {
             let labels = [name, ("endpoint", &endpoint.name)];
             self.count("endpoint_attempts", "Attempts at the endpoint", &labels, endpoint.attempts);
@@ -91,12 +91,13 @@ impl Page {
         }
     }
 
-    fn hold(&mut self, route: &[(&'static str, &str)], hold: &Hold) {
-        self.count("holds", "Times that calls began to wait for an absent upstream", route, hold.holds);
-        self.count("held", "Calls that waited in a hold", route, hold.held);
-        self.count_seconds("held_seconds", "The time that those calls waited", route, hold.held_seconds);
-        self.gauge("hold_waiting", "Calls that wait in a hold now", route, hold.waiting.into());
-        self.gauge("hold_left_seconds", "How much longer calls would wait", route, hold.seconds_left);
+    fn hold(&mut self, prefix: &str, route: &[(&'static str, &str)], hold: &Hold) {
+        let name = |name: &str| format!("{prefix}{name}");
+        self.count(&name("holds"), "Times that calls began to wait for an absent upstream", route, hold.holds);
+        self.count(&name("held"), "Calls that waited in a hold", route, hold.held);
+        self.count_seconds(&name("held_seconds"), "The time that those calls waited", route, hold.held_seconds);
+        self.gauge(&name("hold_waiting"), "Calls that wait in a hold now", route, hold.waiting.into());
+        self.gauge(&name("hold_left_seconds"), "How much longer calls would wait", route, hold.seconds_left);
     }
 
     fn inbound(&mut self, route: &Inbound) {
@@ -112,7 +113,7 @@ impl Page {
         self.gauge("inbound_in_flight", "Requests under way", &[name], route.in_flight.into());
         self.gauge("inbound_limit", "The guard's present limit", &[name], route.limit.into());
         self.gauge("inbound_waiting", "Requests that wait for their turn at the guard", &[name], route.waiting.into());
-        route.hold.iter().for_each(|hold| self.hold(&[name], hold));
+        route.hold.iter().for_each(|hold| self.hold("inbound_", &[name], hold));
         for (bucket, count) in ["0", "1", "2", "3+"].into_iter().zip(route.retry_counts) {
             self.gauge(
                 "inbound_recent_requests",
@@ -178,18 +179,18 @@ impl Page {
         }
     }
 
-    fn count(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: u64) {
-        let family = self.counters.entry(name).or_insert_with(|| register(&mut self.registry, name, help));
+    fn count(&mut self, name: &str, help: &str, labels: &[(&'static str, &str)], value: u64) {
+        let family = self.counters.entry(name.into()).or_insert_with(|| register(&mut self.registry, name, help));
         family.get_or_create(&owned(labels)).inc_by(value);
     }
 
-    fn count_seconds(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: f64) {
-        let family = self.seconds.entry(name).or_insert_with(|| register(&mut self.registry, name, help));
+    fn count_seconds(&mut self, name: &str, help: &str, labels: &[(&'static str, &str)], value: f64) {
+        let family = self.seconds.entry(name.into()).or_insert_with(|| register(&mut self.registry, name, help));
         family.get_or_create(&owned(labels)).inc_by(value);
     }
 
-    fn gauge(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: f64) {
-        let family = self.gauges.entry(name).or_insert_with(|| register(&mut self.registry, name, help));
+    fn gauge(&mut self, name: &str, help: &str, labels: &[(&'static str, &str)], value: f64) {
+        let family = self.gauges.entry(name.into()).or_insert_with(|| register(&mut self.registry, name, help));
         family.get_or_create(&owned(labels)).set(value);
     }
 }

@@ -22,8 +22,10 @@ pub(crate) fn what_is_done(route: &InboundSettings) -> String {
 
 fn what_the_guard_protects(route: &InboundSettings) -> String {
     let GuardSize::Fixed(limit) = route.max_in_flight else {
-        return "the guard sizes itself: below that, it rejects only when callers are giving up on a service that has a queue"
-            .into();
+        return format!(
+            "the guard sizes itself: when the service has a queue, a request first waits up to {} for its turn, and is rejected only if callers are giving up",
+            spell(route.timeout)
+        );
     };
     // A fifth of capacity × timeout, solved for capacity.
     let capacity = (5.0 * f64::from(limit) / route.timeout.as_secs_f64()).ceil();

@@ -33,18 +33,19 @@ async fn with_no_settings_goodput_holds_under_overload_whether_callers_hang_up_o
 
 #[tokio::test]
 async fn a_slow_service_a_burst_and_hanging_requests_get_nobody_turned_away() {
-    let case = async |service: Server, rate: u32, seconds: u32, patience: u64| {
+    let case = async |service: Server, rate: u32, seconds: u32, patience: u64, hanging: usize| {
         let front = Folder::new().serve(&inbound(&service.url, "")).await;
         let calls = timed_load(rate, seconds, ms(patience), |_| Request::get(&front.url)).await;
         assert!(calls.iter().all(|call| call.succeeded() || call.answer.is_none()));
         assert_eq!(service.count(), calls.len());
+        assert_eq!(calls.iter().filter(|call| !call.succeeded()).count(), hanging);
     };
     let slow = Server::start(|seen| Reply::status(200).after(ms(if seen.number < 100 { 20 } else { 1200 })));
     let hanging = Server::start(|seen| if seen.number % 10 == 0 { Reply::hang() } else { Reply::status(200) });
     tokio::join!(
-        case(slow, 50, 6, 2000),
-        case(hanging, scaled(50, 500), scaled(6, 40), 1000),
-        case(Server::with_capacity(50), 200, 1, 30_000),
+        case(slow, 50, 6, 5000, 0),
+        case(hanging, scaled(50, 500), scaled(6, 40), scaled(3000, 1000), scaled(30, 2000)),
+        case(Server::with_capacity(50), 200, 1, 30_000, 0),
     );
 }
 
@@ -86,8 +87,9 @@ async fn a_request_keeps_its_slot_after_its_caller_has_left_until_the_service_an
 #[tokio::test]
 async fn a_slot_is_freed_by_the_routes_timeout_and_a_stream_ends_with_its_caller() {
     let hanging = Server::start(|_| Reply::hang());
-    let front = Folder::new().serve(&inbound(&hanging.url, "max_in_flight = 1\ntimeout = '2s'")).await;
+    let front = Folder::new().serve(&inbound(&hanging.url, "max_in_flight = 1\ntimeout = '4s'")).await;
     assert_eq!(post(&front.url, &[("request-timeout-ms", "500")], "").await.status, 504);
+    assert_eq!(get(&front.url).await.status, 503);
     until("the slot is free", async || front.status().await["inbound"][0]["in_flight"] == 0).await;
 
     let (mut sender, body) = streamed();

@@ -97,7 +97,7 @@ async fn a_load_balancer_with_nothing_behind_it_costs_no_get() {
         let failed = answers.iter().filter(|answer| answer.status != 200).count();
         println!("503s for 2 s, {hops} hops at {rate}/s: {failed} failed");
         assert!(failed * 100 < rate as usize * 2);
-        assert!(server.headers("retry-count").iter().all(|count| count.as_str() < "3"));
+        assert!(server.headers("retry-count").iter().all(|count| count.parse::<u32>().unwrap() < 3));
     };
     tokio::join!(case(2, 1), case(2, 3), case(scaled(200, 2000), 1));
 }
@@ -156,8 +156,8 @@ async fn when_the_hold_runs_out_calls_get_their_error_and_later_ones_do_not_wait
     assert_eq!(later, "steadfast; error=destination_unavailable; attempts=0; stop=breaker_open");
     route.logs("the hold ran out").await;
     let metrics = get(&route.admin("/metrics")).await;
-    for line in ["holds_total{route=\"api\"} 1", "held_total{route=\"api\"} 1", "hold_left_seconds{route=\"api\"} 0"] {
-        assert!(metrics.text().contains(&format!("\nsteadfast_{line}")), "{line}");
+    for (name, value) in [("holds_total", "1"), ("held_total", "1"), ("hold_left_seconds", "0.0")] {
+        assert!(metrics.text().contains(&format!("\nsteadfast_{name}{{route=\"api\"}} {value}\n")), "{name}");
     }
 }
 
@@ -300,11 +300,12 @@ async fn replicas_that_restart_together_and_a_sidecar_whose_service_is_away_are_
 async fn an_inbound_route_can_hold_beyond_its_limit_and_leaves_the_key_of_an_unsent_request_free() {
     let (db, address) = (Db::sqlite(), Address::default());
     let config = |hold: &str| crate::keys::config(&db, &address.url(), &format!("max_in_flight = 2\n{hold}"), "");
-    let front = Folder::new().serve(&config("hold = { for = '1s' }")).await;
+    let front = Folder::new().serve(&config("hold = { for = '3s' }")).await;
     let unkeyed = start_post(&front.url, &[], Vec::new());
     until("a hold has begun", async || hold_of(&front).await["holds"] == 1).await;
     for answer in [post(&front.url, KEYED, "order").await, unkeyed.await.unwrap()] {
         assert!(answer.status >= 502 && !answer.header("steadfast-refused").is_empty(), "{answer:?}");
+        assert!(answer.header("proxy-status").contains("held_ms="), "{answer:?}");
     }
 
     let front = Folder::new().serve(&config("hold = { for = '10min' }\ntimeout = '20min'")).await;
@@ -312,6 +313,7 @@ async fn an_inbound_route_can_hold_beyond_its_limit_and_leaves_the_key_of_an_uns
     until_waiting(&front, 1).await;
     calls.extend((0..9).map(|_| start_post(&front.url, &[], "order".into())));
     until_waiting(&front, 10).await;
+    assert!(get(&front.admin("/metrics")).await.text().contains("\nsteadfast_inbound_holds_total{"));
     let service = address.port().serve(|_| Reply::status(201).after(ms(20)));
     for call in calls {
         let answer = call.await.unwrap();

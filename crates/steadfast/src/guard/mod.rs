@@ -3,23 +3,22 @@
 //! Most servers work on after their caller has left. So a request keeps its slot until the service has answered it,
 //! and whoever drives a request reports the caller's leaving and the service's answer apart.
 
+mod callers;
 mod retry_counts;
 mod sample;
 mod sizing;
 mod surge;
+mod unanswered;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use self::retry_counts::RetryCounts;
 use self::sizing::{Load, Sizing};
+use self::unanswered::{Admission, Unanswered};
 use crate::Verdict;
 use crate::hold::Place;
 use crate::time::Time;
 use crate::verdict::Health;
-
-/// The least time between the requests that go in over the limit to find out whether abandoned ones merely hang.
-const SHORTEST_PROBE_GAP: Duration = Duration::from_secs(1);
 
 /// A guard's limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +81,8 @@ pub struct Visit {
     arrived: Time,
     stage: Stage,
     caller_left: bool,
+    /// Whether the guard sizes itself by it.
+    is_measured: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +94,7 @@ enum Stage {
     /// The response's body is on its way.
     Answered,
     Rejected(Rejection),
+    Left,
 }
 
 impl Visit {
@@ -105,6 +107,15 @@ impl Visit {
     pub fn is_waiting(&self) -> bool {
         self.stage == Stage::Waiting
     }
+
+    /// Whether the service has it and has yet to answer.
+    pub fn is_with_the_service(&self) -> bool {
+        matches!(self.stage, Stage::Working { .. })
+    }
+
+    fn admission(&self, since: Time) -> Option<Admission> {
+        self.is_measured.then_some((since, self.place))
+    }
 }
 
 /// The state of one guard.
@@ -112,21 +123,17 @@ impl Visit {
 pub struct GuardRules {
     ceiling: u32,
     sizing: Option<Box<Sizing>>,
-    /// The requests that the service has yet to answer, apart from those that are known to hang.
-    working: u32,
+    unanswered: Unanswered,
     /// The responses whose bodies are on their way.
     streaming: u32,
-    /// Those of `working` whose callers have left, by their time of admission.
-    abandoned: BTreeSet<(Time, Place)>,
-    /// The abandoned requests that are known to hang. They are no load on the service.
-    hanging: u32,
     waiting: BTreeSet<Place>,
     /// What has become of waiting requests, until they come to hear of it.
     decided: BTreeMap<Place, Stage>,
     to_wake: Vec<Place>,
     places: Place,
-    /// When the service last answered an abandoned request or was probed, unless it has passed over one since.
-    heard_at: Option<Time>,
+    /// The time from which the gap before the next probe counts. It is `None` when an answer has passed over the
+    /// abandoned requests that fill the slots, since that is a reason to probe at once.
+    probe_gap_from: Option<Time>,
     retry_counts: RetryCounts,
     /// The requests let through.
     pub admitted: u64,
@@ -146,15 +153,13 @@ impl GuardRules {
         Self {
             ceiling,
             sizing,
-            working: 0,
+            unanswered: Unanswered::default(),
             streaming: 0,
-            abandoned: BTreeSet::new(),
-            hanging: 0,
             waiting: BTreeSet::new(),
             decided: BTreeMap::new(),
             to_wake: Vec::new(),
             places: Place::default(),
-            heard_at: None,
+            probe_gap_from: None,
             retry_counts: RetryCounts::default(),
             admitted: 0,
             busy: 0,
@@ -163,13 +168,14 @@ impl GuardRules {
     }
 
     /// The present limit.
-    pub fn limit(&self) -> u32 {
-        self.own_limit().map_or(self.ceiling, |limit| limit.min(self.ceiling))
+    pub fn limit(&mut self, now: Time) -> u32 {
+        self.sizing.iter_mut().for_each(|sizing| sizing.lift_unused_limit(now));
+        self.own_limit().unwrap_or(self.ceiling)
     }
 
     /// The requests that have a slot.
     pub fn in_flight(&self) -> u32 {
-        self.working + self.streaming
+        self.unanswered.slots() + self.streaming
     }
 
     /// The requests that wait for one.
@@ -187,22 +193,26 @@ impl GuardRules {
         self.retry_counts.record(now, retry_count);
     }
 
-    /// Takes in a request. `extra` raises the limit, for requests that will only wait in a hold behind the guard.
-    pub fn arrive(&mut self, extra: u32, now: Time) -> Result<Visit, Rejection> {
-        self.sizing.iter_mut().for_each(|sizing| sizing.arrived(now));
-        self.decide_waiting(now);
-        let is_full = self.in_flight() + self.waiting() >= self.ceiling.saturating_add(extra);
-        let is_over_limit = extra == 0 && self.own_limit().is_some_and(|limit| self.working >= limit);
+    /// Takes in a request. While there is a hold behind the guard, `hold_capacity` is the room in it. That raises the
+    /// limit, and the request's time then says nothing about the service.
+    pub fn arrive(&mut self, hold_capacity: u32, now: Time) -> Result<Visit, Rejection> {
+        let is_measured = self.sizing.is_some() && hold_capacity == 0;
+        if let Some(sizing) = self.sizing.as_mut().filter(|_| is_measured) {
+            sizing.arrived(now);
+            self.decide_waiting(now);
+        }
+        let is_full = self.in_flight() + self.waiting() >= self.ceiling.saturating_add(hold_capacity);
+        let is_over_limit = is_measured && self.is_at_own_limit();
         let place = self.places.take();
-        let stage = if !(is_full || is_over_limit) || self.take_probe(now) {
-            self.admit(now)
+        let mut visit = Visit { place, arrived: now, stage: Stage::Waiting, caller_left: false, is_measured };
+        if !(is_full || is_over_limit) || self.take_probe(is_full, now) {
+            visit.stage = self.admit(visit.admission(now), now);
         } else if is_full || self.is_shedding() {
             return Err(self.reject(now));
         } else {
             self.waiting.insert(place);
-            Stage::Waiting
-        };
-        Ok(Visit { place, arrived: now, stage, caller_left: false })
+        }
+        Ok(visit)
     }
 
     /// Whether a request may go to the service yet.
@@ -214,32 +224,34 @@ impl GuardRules {
             Stage::Waiting => Progress::Waiting,
             Stage::Working { .. } | Stage::Answered => Progress::Admitted,
             Stage::Rejected(rejection) => Progress::Rejected(rejection),
+            Stage::Left => Progress::Rejected(Rejection::Busy),
         }
     }
 
-    /// Notes that a request's caller has hung up, or has run out of time, before the service answered.
+    /// Notes that a request's caller has hung up, or has run out of time, before the service answered. A request that
+    /// was waiting has then left.
     pub fn caller_left(&mut self, visit: &mut Visit, now: Time) {
         self.progress(visit);
-        let is_unanswered = matches!(visit.stage, Stage::Waiting | Stage::Working { .. });
-        if !is_unanswered || std::mem::replace(&mut visit.caller_left, true) {
-            return;
-        }
-        let load = self.load();
-        let Some(sizing) = &mut self.sizing else { return };
-        sizing.caller_gave_up(now.since(visit.arrived), load, now);
-        if let Stage::Working { since } = visit.stage {
-            if self.abandoned.is_empty() {
-                self.heard_at = Some(now);
+        match visit.stage {
+            Stage::Waiting => self.leave(visit, || now),
+            Stage::Working { since } if visit.is_measured && !visit.caller_left => {
+                if self.unanswered.oldest_abandoned().is_none() {
+                    self.probe_gap_from = Some(now);
+                }
+                self.unanswered.abandon((since, visit.place));
             }
-            self.abandoned.insert((since, visit.place));
-            self.write_off_hanging();
+            _ => return,
         }
+        visit.caller_left = true;
+        let load = self.load();
+        self.sizing.iter_mut().for_each(|sizing| sizing.caller_gave_up(now.since(visit.arrived), load, now));
         self.decide_waiting(now);
     }
 
     /// Whether one more request may stay with the service after its caller has left.
     pub fn can_keep_abandoned(&self) -> bool {
-        self.hanging < GuardSize::HANGING - GuardSize::CEILING
+        // All that have a slot now may yet come to hang.
+        self.unanswered.hanging() + GuardSize::CEILING < GuardSize::HANGING
     }
 
     /// Notes the service's answer. The request keeps its slot until it [leaves](Self::leave).
@@ -249,22 +261,18 @@ impl GuardRules {
         visit.stage = Stage::Answered;
         self.streaming += 1;
         let load = self.load();
-        let Some(sizing) = &mut self.sizing else { return };
-        if visit.caller_left {
-            self.heard_at = Some(now);
-        } else {
-            sizing.caller_was_answered();
-            self.heard_at.take_if(|_| self.abandoned.first().is_some_and(|&(oldest, _)| oldest < since));
-        }
-        sizing.service_answered(since, load, now);
-        self.write_off_hanging();
+        let Some(sizing) = self.sizing.as_mut().filter(|_| visit.is_measured) else { return };
+        sizing.service_answered(since, visit.caller_left, load, now);
+        let passed_over = self.unanswered.is_mostly_abandoned()
+            && self.unanswered.oldest_abandoned().is_some_and(|oldest| oldest < since);
+        self.probe_gap_from = (visit.caller_left || !passed_over).then_some(now);
         self.decide_waiting(now);
     }
 
     /// Frees whatever a request has. `now` is asked only if the time matters.
     pub fn leave(&mut self, visit: &mut Visit, now: impl FnOnce() -> Time) {
         self.progress(visit);
-        match std::mem::replace(&mut visit.stage, Stage::Rejected(Rejection::Busy)) {
+        match std::mem::replace(&mut visit.stage, Stage::Left) {
             Stage::Answered => self.streaming -= 1,
             Stage::Waiting => drop(self.waiting.remove(&visit.place)),
             Stage::Working { since } => {
@@ -272,7 +280,7 @@ impl GuardRules {
                 self.stop_working(visit, since, now);
                 self.decide_waiting(now);
             }
-            Stage::Rejected(_) => {}
+            Stage::Rejected(_) | Stage::Left => {}
         }
     }
 
@@ -282,7 +290,11 @@ impl GuardRules {
     }
 
     fn own_limit(&self) -> Option<u32> {
-        self.sizing.as_ref()?.limit()
+        Some(self.sizing.as_ref()?.limit()?.min(self.ceiling))
+    }
+
+    fn is_at_own_limit(&self) -> bool {
+        self.own_limit().is_some_and(|limit| self.unanswered.load() >= limit)
     }
 
     fn is_shedding(&self) -> bool {
@@ -291,11 +303,11 @@ impl GuardRules {
 
     fn load(&self) -> Load {
         let is_at_ceiling = self.in_flight() + self.waiting() >= self.ceiling - self.ceiling / 10;
-        Load { working: self.working, waiting: self.waiting.len(), is_at_ceiling }
+        Load { working: self.unanswered.load(), waiting: self.waiting.len(), is_at_ceiling }
     }
 
-    fn admit(&mut self, now: Time) -> Stage {
-        self.working += 1;
+    fn admit(&mut self, admission: Option<Admission>, now: Time) -> Stage {
+        self.unanswered.add(admission);
         self.admitted += 1;
         Stage::Working { since: now }
     }
@@ -310,49 +322,48 @@ impl GuardRules {
         Rejection::Busy
     }
 
-    /// When abandoned requests fill the slots and none is being answered, one more goes in now and then. Its answer
-    /// shows that they hang, and that the service is free.
-    fn take_probe(&mut self, now: Time) -> bool {
-        let gap = self.sizing.as_ref().and_then(|sizing| sizing.patience).unwrap_or_default().max(SHORTEST_PROBE_GAP);
-        let is_due = self.abandoned.len() > self.working as usize / 2
-            && self.working + self.hanging < GuardSize::Automatic.most_requests()
-            && self.heard_at.is_none_or(|heard_at| now.since(heard_at) >= gap);
+    /// When nothing that fills the slots is being answered, one more request goes in now and then. Its answer shows
+    /// that they hang, and that the service is free. Only abandoned requests are a reason to go past the ceiling.
+    fn take_probe(&mut self, is_full: bool, now: Time) -> bool {
+        let Some(sizing) = &self.sizing else { return false };
+        let is_mostly_abandoned = self.unanswered.is_mostly_abandoned();
+        let is_due = (is_mostly_abandoned || !is_full)
+            && self.unanswered.slots() + self.unanswered.hanging() < GuardSize::Automatic.most_requests()
+            && self.probe_gap_from.is_none_or(|from| now.since(from) >= sizing.long_wait());
         if is_due {
-            self.heard_at = Some(now);
+            self.probe_gap_from = Some(now);
         }
         is_due
     }
 
     fn stop_working(&mut self, visit: &Visit, since: Time, now: Time) {
-        if visit.caller_left && self.sizing.is_some() && !self.abandoned.remove(&(since, visit.place)) {
-            self.hanging -= 1;
-            return;
-        }
-        self.working -= 1;
-        if let (0, Some(sizing)) = (self.working + self.waiting(), &mut self.sizing) {
+        self.unanswered.remove(visit.admission(since), visit.caller_left);
+        if let (0, Some(sizing)) = (self.unanswered.load() + self.waiting(), &mut self.sizing) {
             sizing.fell_idle(now);
         }
     }
 
-    /// Stops counting the abandoned requests that the service has passed over, or a tenth of requests that hang would
-    /// soon take every slot.
-    fn write_off_hanging(&mut self) {
-        while let (Some(&(since, _)), Some(sizing)) = (self.abandoned.first(), &self.sizing)
-            && since < sizing.overtaken_before()
-        {
-            self.abandoned.pop_first();
-            self.working -= 1;
-            self.hanging += 1;
+    /// Stops counting the requests that the service has passed over. One whose caller still waits may merely be slow,
+    /// so it must also have outlasted the other callers' patience.
+    fn write_off_overtaken(&mut self, now: Time) {
+        let Some(sizing) = &self.sizing else { return };
+        if self.unanswered.oldest_abandoned().is_some() {
+            self.unanswered.write_off_abandoned(sizing.overtaken_before());
+        }
+        if self.is_at_own_limit() {
+            let long_ago = Time::ZERO + now.since(Time::ZERO + sizing.long_wait());
+            self.unanswered.write_off_awaited(sizing.overtaken_before().min(long_ago));
         }
     }
 
     /// Admits the waiting requests for which there is room, oldest first. Under overload, it rejects the rest.
     fn decide_waiting(&mut self, now: Time) {
+        self.write_off_overtaken(now);
         while let Some(&place) = self.waiting.first() {
             let stage = match self.is_shedding() {
                 true => Stage::Rejected(self.reject(now)),
-                false if self.working < self.limit() => self.admit(now),
-                false => return,
+                false if self.is_at_own_limit() => return,
+                false => self.admit(Some((now, place)), now),
             };
             self.waiting.remove(&place);
             self.decided.insert(place, stage);

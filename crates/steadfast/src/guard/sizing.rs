@@ -10,14 +10,19 @@
 
 use std::time::Duration;
 
+use super::callers::Callers;
 use super::sample::{Sample, Sampler};
 use super::surge::Surge;
 use crate::time::Time;
 
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(100);
-/// Callers are giving up when so many of the latest 32 did.
-const GIVING_UP_AT: u32 = 20;
+/// A wait is long when it is longer than this, and than the callers' patience.
+const LONG_WAIT: Duration = Duration::from_secs(1);
 const SMALLEST_LIMIT: f64 = 2.0;
+/// Two latencies are the same if one is within this factor of the other.
+const SAME_LATENCY: f64 = 1.1;
+/// A limit that has made the service no slower grows by this factor with each sample.
+const GROWTH: f64 = 1.15;
 /// A limit that has turned nobody away for this long is lifted.
 const LIFTED_AFTER: Duration = Duration::from_secs(5);
 /// A limit is found afresh this often, in case the service has changed by too little to be noticed.
@@ -56,7 +61,8 @@ struct Shedding {
     patience: Duration,
     cut_at: Time,
     latency_before_cut: Duration,
-    /// The first latency that was measured under the limit.
+    /// The highest latency under the limit within one patience of the cut, or else the first. The first is often too
+    /// low, since the slower answers have yet to come.
     latency_after_cut: Option<Duration>,
     rejected_at: Time,
 }
@@ -87,10 +93,9 @@ pub(super) struct Sizing {
     /// The latest two samples, the older first.
     samples: [Sample; 2],
     surge: Surge,
-    /// One bit for each of the latest requests, set if its caller gave up.
-    gave_up: u32,
-    /// How long the callers that gave up had waited, on average.
-    pub(super) patience: Option<Duration>,
+    callers: Callers,
+    /// When the service last answered a request whose caller had left.
+    answered_late_at: Option<Time>,
     /// The service's latency with no queue, as far as that is known.
     usual_latency: Duration,
 }
@@ -102,8 +107,8 @@ impl Sizing {
             sampler: Sampler::default(),
             samples: Default::default(),
             surge: Surge::default(),
-            gave_up: 0,
-            patience: None,
+            callers: Callers::default(),
+            answered_late_at: None,
             usual_latency: Duration::MAX,
         }
     }
@@ -129,8 +134,16 @@ impl Sizing {
         Time::ZERO + ended.since(Time::ZERO).saturating_sub(latency.saturating_mul(2).max(SHORTEST_SAMPLE))
     }
 
+    pub(super) fn long_wait(&self) -> Duration {
+        self.callers.patience.unwrap_or_default().max(LONG_WAIT)
+    }
+
     pub(super) fn arrived(&mut self, now: Time) {
         self.sampler.arrived(now);
+        self.lift_unused_limit(now);
+    }
+
+    pub(super) fn lift_unused_limit(&mut self, now: Time) {
         if matches!(self.mode, Mode::Shedding(shedding) if now.since(shedding.rejected_at) >= LIFTED_AFTER) {
             self.open();
         }
@@ -146,18 +159,21 @@ impl Sizing {
         self.sampler.fell_idle(now);
     }
 
-    pub(super) fn caller_was_answered(&mut self) {
-        self.gave_up <<= 1;
-    }
-
     pub(super) fn caller_gave_up(&mut self, waited: Duration, load: Load, now: Time) {
-        self.gave_up = self.gave_up << 1 | 1;
-        self.patience = Some(self.patience.map_or(waited, |patience| patience / 8 * 7 + waited / 8));
+        self.callers.one_gave_up(waited, now);
         self.shed_if_overloaded(load, now);
     }
 
-    /// Notes the service's answer to a request that it was given at `admitted`, whether or not the caller still waits.
-    pub(super) fn service_answered(&mut self, admitted: Time, load: Load, now: Time) {
+    /// Notes the service's answer to a request that it was given at `admitted`. It is late if the caller has left.
+    pub(super) fn service_answered(&mut self, admitted: Time, is_late: bool, load: Load, now: Time) {
+        if is_late {
+            self.answered_late_at = Some(now);
+        } else {
+            self.callers.one_was_answered();
+            if self.is_past_a_queue(now) {
+                return;
+            }
+        }
         let (counts_from, shortest) = match &mut self.mode {
             Mode::Shedding(shedding) => (shedding.cut_at, shedding.target().max(SHORTEST_SAMPLE)),
             Mode::Queueing(queueing) => {
@@ -186,6 +202,14 @@ impl Sizing {
         self.shed_if_overloaded(load, now);
     }
 
+    /// Whether an answer that comes in time now has gone past a queue in which nearly all others wait too long, as one
+    /// from a cache does. Under heavy overload such answers outnumber the rest, and would hide the queue.
+    fn is_past_a_queue(&self, now: Time) -> bool {
+        self.mode == Mode::Open
+            && self.callers.are_nearly_all_giving_up()
+            && self.answered_late_at.is_some_and(|at| now.since(at) < LONG_WAIT)
+    }
+
     fn open(&mut self) {
         (self.mode, self.surge) = (Mode::Open, Surge::default());
     }
@@ -201,15 +225,11 @@ impl Sizing {
         (self.capacity() * latency.as_secs_f64()).max(SMALLEST_LIMIT)
     }
 
-    fn are_callers_giving_up(&self) -> bool {
-        self.gave_up.count_ones() >= GIVING_UP_AT
-    }
-
     fn shed_if_overloaded(&mut self, load: Load, now: Time) {
-        let Some((patience, latency)) = self.patience.zip(self.samples[1].latency) else { return };
+        let Some((patience, latency)) = self.callers.patience.zip(self.samples[1].latency) else { return };
         let is_overloaded = match self.mode {
             Mode::Shedding(_) => false,
-            _ if !self.are_callers_giving_up() => false,
+            _ if !self.callers.are_giving_up() => false,
             Mode::Queueing(_) => true,
             Mode::Open => {
                 let is_recent = now.since(self.samples[1].ended) <= patience.max(latency);
@@ -225,7 +245,8 @@ impl Sizing {
     }
 
     fn cut(&mut self, patience: Duration, latency_before_cut: Duration, now: Time) {
-        let limit = self.limit_for(patience / 4);
+        // A lower limit than the one at its usual latency would leave a slow service idle.
+        let limit = self.limit_for(self.usual_latency.clamp(patience / 4, patience.mul_f64(0.6)));
         self.mode = Mode::Shedding(Shedding {
             limit,
             patience,
@@ -240,20 +261,25 @@ impl Sizing {
     fn adjust(&mut self, mut shedding: Shedding, sample: Sample, now: Time) {
         if let Some(latency) = sample.latency {
             let is_first = shedding.latency_after_cut.is_none();
-            let latency_after_cut = *shedding.latency_after_cut.get_or_insert(latency);
+            let is_settling = is_first || now.since(shedding.cut_at + sample.length) < shedding.patience;
+            if is_settling {
+                shedding.latency_after_cut = shedding.latency_after_cut.max(Some(latency));
+            }
             let is_too_slow = latency > shedding.target().mul_f64(1.5).min(shedding.patience.mul_f64(0.9));
             if is_too_slow && is_first && latency >= shedding.latency_before_cut.mul_f64(0.8) {
                 // Less work made it no faster, so it is slow and not overloaded.
-                (self.usual_latency, self.gave_up) = (latency, 0);
+                self.usual_latency = latency;
+                self.callers.forget_who_gave_up();
                 return self.open();
             }
             if is_too_slow || now.since(shedding.cut_at) >= RENEWED_AFTER {
-                let patience = self.patience.filter(|_| self.are_callers_giving_up()).unwrap_or(shedding.patience);
+                let patience =
+                    self.callers.patience.filter(|_| self.callers.are_giving_up()).unwrap_or(shedding.patience);
                 return self.cut(patience, latency, now);
             }
             // While more work has not made it slower, it can do more.
-            if latency <= latency_after_cut.mul_f64(1.1) {
-                shedding.limit *= 1.15;
+            if !is_settling && Some(latency.div_f64(SAME_LATENCY)) <= shedding.latency_after_cut {
+                shedding.limit *= GROWTH;
             }
         }
         shedding.limit = shedding.limit.max(self.limit_for(shedding.patience / 4));

@@ -3,6 +3,7 @@
 //! A service that has all it can do answers at a flat rate, far below the rate of arrivals, and even its fast answers
 //! take ever longer. One that has only become slow shows a pause and then a rising rate of answers.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::sample::Sample;
@@ -10,6 +11,12 @@ use crate::time::Time;
 
 /// By how many the arrivals must have exceeded twice the answers. Chance explains a smaller surplus.
 const SURPLUS: i64 = 24;
+/// How fast latency rises in a queue, in seconds a second. It is ½ at twice capacity, and cannot exceed 1 but by chance.
+const QUEUE_SLOPE: Range<f64> = 0.4..1.25;
+/// A rate of answers is flat if it has not risen by more than this factor.
+const FLAT: f64 = 1.3;
+/// So many more answers than expected in one sample say nothing.
+const CHANCE_ANSWERS: f64 = 4.0;
 
 /// The latest samples in which arrivals have outrun answers.
 #[derive(Debug, Default)]
@@ -17,6 +24,9 @@ pub(super) struct Surge {
     /// When the first of them ended, and its latency.
     first: Option<(Time, Duration)>,
     surplus: i64,
+    /// Their answers and their length, in all.
+    answers: f64,
+    length: Duration,
 }
 
 impl Surge {
@@ -27,18 +37,22 @@ impl Surge {
             *self = Self::default();
             return false;
         };
+        // A latency that has jumped to an uneven one shows as a rate of answers that creeps up from sample to sample.
+        let expected = self.answers * newer.length.div_duration_f64(self.length);
+        self.answers += f64::from(newer.answers);
+        self.length += newer.length;
         let Some((since, first_latency)) = self.first else {
             // The first sample may hold a pause, in which arrivals pile up at any service.
             (self.first, self.surplus) = (Some((newer.ended, latency)), 0);
             return false;
         };
         self.surplus += arrivals - 2 * answers;
-        // In a queue, latency cannot rise faster than time passes.
         let slope = latency.saturating_sub(first_latency).div_duration_f64(newer.ended.since(since));
         let still_rises = older.latency.is_some_and(|before| latency >= before + newer.length / 4);
         self.surplus >= SURPLUS
-            && (0.4..1.25).contains(&slope)
+            && QUEUE_SLOPE.contains(&slope)
             && still_rises
-            && newer.throughput() <= older.throughput() * 1.3
+            && newer.throughput() <= older.throughput() * FLAT
+            && f64::from(newer.answers) <= expected * FLAT + CHANCE_ANSWERS
     }
 }
