@@ -8,12 +8,14 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::Route;
 use crate::serve::Door;
 use crate::worker::{Accepted, Drain, work};
 
 const BACKLOG: u32 = 4096;
+const RESOLVE_IN_HOLD: Duration = Duration::from_millis(250);
 const TLS_REFRESH: Duration = Duration::from_secs(1);
 
 /// A route whose port is taken, but not yet served.
@@ -126,10 +128,15 @@ async fn accept(listener: TcpListener, route: usize, workers: Vec<mpsc::Sender<A
     drain.begun.run_until_cancelled(dealing).await;
 }
 
+/// Names are also looked up all through a hold, since a service may come back at another address.
 async fn keep_resolving(route: Arc<Route>, mut wait: Duration) {
+    let mut resolved_at = Instant::now();
     loop {
-        tokio::time::sleep(wait).await;
-        wait = route.upstream.resolve().await;
+        tokio::time::sleep(wait.saturating_sub(resolved_at.elapsed()).min(RESOLVE_IN_HOLD)).await;
+        if resolved_at.elapsed() >= wait || route.upstream.policy.is_holding() {
+            wait = route.upstream.resolve().await;
+            resolved_at = Instant::now();
+        }
     }
 }
 

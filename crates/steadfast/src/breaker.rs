@@ -124,6 +124,8 @@ pub struct Breaker {
     faults_since: Time,
     /// Faults and declined attempts alike.
     failures_in_a_row: u32,
+    /// Whether a hold opened it, perhaps on the word of a single call.
+    opened_by_hold: bool,
 }
 
 impl Breaker {
@@ -140,6 +142,7 @@ impl Breaker {
             faults_in_a_row: 0,
             faults_since: Time::ZERO,
             failures_in_a_row: 0,
+            opened_by_hold: false,
         }
     }
 
@@ -187,6 +190,19 @@ impl Breaker {
     pub(crate) fn open_after(&mut self, absence: Duration, now: Time) {
         self.open_for = absence.clamp(self.settings.open, self.settings.open_max);
         self.open((self.open_for / 2).max(self.settings.open), now);
+        self.opened_by_hold = true;
+    }
+
+    /// Closes it if a hold opened it and no probe has come for a whole window, and says whether it did. Otherwise one
+    /// call during an outage would fail all but one of the calls that come together hours later.
+    pub(crate) fn lapse(&mut self, now: Time) -> bool {
+        let has_lapsed = self.opened_by_hold
+            && self.state == BreakerState::Open
+            && now.since(self.next_probe) >= self.settings.window;
+        if has_lapsed {
+            self.close(now);
+        }
+        has_lapsed
     }
 
     /// Counts successes in bulk. They end no run, so this is for a breaker that [is calm](Self::is_calm).
@@ -231,7 +247,7 @@ impl Breaker {
 
     fn record_probe(&mut self, started: Time, health: Health, around: Surroundings, now: Time, rng: &mut Rng) {
         if health == Health::Good || (health == Health::Declined && !around.healthy_peer) {
-            *self = Self { changed_at: now, ..Self::new(self.settings) };
+            self.close(now);
         } else if started == self.probe_started && now < self.next_probe {
             if health == Health::Unknown {
                 self.next_probe = now;
@@ -240,6 +256,10 @@ impl Breaker {
                 self.open(draw(rng, (self.open_for / 2).max(self.settings.open), self.open_for), now);
             }
         }
+    }
+
+    fn close(&mut self, now: Time) {
+        *self = Self { changed_at: now, ..Self::new(self.settings) };
     }
 
     fn open(&mut self, duration: Duration, now: Time) {

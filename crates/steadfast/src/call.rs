@@ -30,6 +30,8 @@ pub struct Call {
     pub(crate) attempts: u32,
     /// The latest attempt reached nothing, so the next one takes over its number.
     pub(crate) refunded: bool,
+    /// The refunds that it has had while its dependency was not known to be away.
+    pub(crate) refunds: u32,
     own_deadline: Time,
     /// The deadline handed down from above, which nothing extends.
     caller_deadline: Time,
@@ -54,7 +56,6 @@ pub(crate) struct Held {
     pub(crate) since: Option<Time>,
     pub(crate) total: Duration,
     pub(crate) probes: u32,
-    pub(crate) releases: u32,
 }
 
 /// An attempt in flight. It goes back to the dependency when the attempt ends.
@@ -80,6 +81,7 @@ impl Call {
         Self {
             attempts: 0,
             refunded: false,
+            refunds: 0,
             own_deadline: now + settings.deadline,
             caller_deadline,
             last_delay: Duration::ZERO,

@@ -20,6 +20,9 @@ use crate::{BreakerState, Settings, Stop, Verdict};
 /// An endpoint that answers nobody for this long is failing, however impatient its callers are.
 const SILENCE: Duration = Duration::from_secs(1);
 
+/// The refusals that are free to a call outside a hold, beyond one for each endpoint. They are enough to make a run.
+const SPARE_REFUNDS: usize = 5;
+
 /// Whether a call may make an attempt.
 #[derive(Debug)]
 pub enum Admission {
@@ -86,9 +89,10 @@ impl Dependency {
     /// Records an attempt's verdict and decides what follows.
     pub fn judge(&mut self, call: &mut Call, ticket: Ticket, verdict: Verdict, safety: Safety, now: Time) -> Next {
         call.was_answered_well = verdict.health == Health::Good;
+        let was_away = self.hold.as_ref().is_some_and(|hold| hold.is_away_at(now));
         self.record(&ticket, verdict.health, verdict.presence, now);
         if self.is_refunded(call, verdict, safety, now) {
-            call.refunded = true;
+            (call.refunded, call.refunds) = (true, call.refunds.saturating_add((!was_away).into()));
             return Next::Retry(Duration::ZERO);
         }
         let attempts = self.settings.attempts.saturating_sub(call.attempts);
@@ -303,13 +307,13 @@ impl Dependency {
         let Some(hold) = &self.hold else { return false };
         // A call that is refused again each time that others get through has a fault of its own, such as a redirect
         // to a dead host.
-        let releases = call.held.as_ref().map_or(0, |held| held.releases);
+        let has_own_fault = call.refunds as usize >= self.endpoints.all.len() + SPARE_REFUNDS;
         verdict.kind == Kind::Transient
             && verdict.presence == Presence::Unreachable
             && verdict.health != Health::Unknown
             && verdict.least_delay.is_zero()
             && safety.allows_resend_after(verdict)
-            && releases < self.settings.attempts
+            && !has_own_fault
             && (hold.is_away_at(now) || self.endpoints.reach() == Reach::Available)
     }
 

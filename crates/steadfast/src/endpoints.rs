@@ -51,6 +51,15 @@ impl Endpoint {
         self.is_closed() && !self.availability.is_away()
     }
 
+    /// Whether a hold may probe it: it is away and has not failed within `gap`, or only its breaker keeps calls from it
+    /// and that is ready for a probe.
+    fn can_be_probed(&self, gap: Duration, now: Time) -> bool {
+        match self.availability.is_away() {
+            true => self.availability.can_be_probed(gap, now),
+            false => !self.is_closed() && self.admits_at() <= now,
+        }
+    }
+
     pub(crate) fn admits_at(&self) -> Time {
         self.breaker.as_ref().map_or(Time::ZERO, Breaker::admits_at)
     }
@@ -111,11 +120,11 @@ impl Endpoints {
         })
     }
 
-    /// The next endpoint that is away and has not failed within `gap`, whatever its breaker says. With `only_free`, it
-    /// must be one that refuses connections, so that the probe costs its call nothing.
+    /// The next endpoint that a hold may probe. With `only_free`, it must be one that refuses connections, so that the
+    /// probe costs its call nothing.
     pub(crate) fn choose_probe(&mut self, gap: Duration, only_free: bool, now: Time) -> Option<usize> {
         take_turn(&self.all, &mut self.next_first, |endpoint| {
-            endpoint.availability.can_be_probed(gap, now) && (!only_free || endpoint.availability.is_unreachable())
+            endpoint.can_be_probed(gap, now) && (!only_free || endpoint.availability.is_unreachable())
         })
     }
 
@@ -133,7 +142,7 @@ impl Endpoints {
     }
 
     pub(crate) fn can_be_probed(&self, now: Time) -> bool {
-        self.all.iter().any(|endpoint| endpoint.availability.can_be_probed(Duration::ZERO, now))
+        self.all.iter().any(|endpoint| endpoint.can_be_probed(Duration::ZERO, now))
     }
 
     /// Whether all of those that are away refuse connections.
@@ -146,14 +155,33 @@ impl Endpoints {
         self.all.iter().map(|endpoint| endpoint.availability.chance_of_run()).product()
     }
 
-    pub(crate) fn presumed_back_at(&self) -> Time {
+    pub(crate) fn presumed_back_at(&self, least_wait: Duration) -> Time {
         let closed = self.all.iter().filter(|endpoint| endpoint.is_closed());
-        closed.filter_map(|endpoint| endpoint.availability.presumed_back_at()).min().unwrap_or(Time::NEVER)
+        closed.filter_map(|endpoint| endpoint.availability.presumed_back_at(least_wait)).min().unwrap_or(Time::NEVER)
     }
 
-    pub(crate) fn presume_back(&mut self, now: Time) {
+    pub(crate) fn presume_back(&mut self, least_wait: Duration, now: Time) {
         let closed = self.all.iter_mut().filter(|endpoint| endpoint.is_closed());
-        closed.for_each(|endpoint| endpoint.availability.presume_back(now));
+        closed.for_each(|endpoint| endpoint.availability.presume_back(least_wait, now));
+    }
+
+    /// When any of them was last seen to be away.
+    pub(crate) fn seen_away_at(&self, now: Time) -> Time {
+        self.all.iter().filter_map(|endpoint| endpoint.availability.seen_away_at(now)).max().unwrap_or(now)
+    }
+
+    pub(crate) fn forget_absences(&mut self) {
+        let closed = self.all.iter_mut().filter(|endpoint| endpoint.is_closed());
+        closed.for_each(|endpoint| endpoint.availability.forget_absence());
+    }
+
+    /// Closes the breakers that a hold opened, if no call has come since for a long time.
+    pub(crate) fn lapse_breakers(&mut self, now: Time) {
+        for endpoint in &mut self.all {
+            if endpoint.breaker.as_mut().is_some_and(|breaker| breaker.lapse(now)) {
+                endpoint.availability.forget_absence();
+            }
+        }
     }
 
     /// Opens every closed breaker, after an absence of this length.

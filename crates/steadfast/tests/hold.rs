@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steadfast::internal::Rng;
+use steadfast::internal::{Admission, Call, Dependency, InFlight, Next, Rng, Safety, Time, Waits};
 use steadfast::*;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -108,7 +108,9 @@ fn without_hold() -> Policy {
 #[tokio::test(start_paused = true)]
 async fn a_restart_fails_no_call_at_any_rate_or_latency() {
     for (rate, latency) in [(2, 5), (200, 5), (2000, 5), (2000, 200), (200, 2000), (2, 8000), (50, 8000)] {
-        for (is_repeatable, away) in [(true, 2000), (false, 2000), (true, 50), (false, 4400)] {
+        for (is_repeatable, away) in
+            [(true, 2000), (false, 2000), (true, 50), (false, 4900.min(8_800_000 / u64::from(rate)))]
+        {
             let (service, policy) = (Service::away(1000, 1000 + away, Verdict::UNREACHABLE, latency), default_policy());
             let calls = service.load(&policy, rate, 16_000, is_repeatable).await;
             let case = format!("{rate}/s, {latency} ms, away for {away} ms");
@@ -253,6 +255,124 @@ async fn random_faults_have_the_success_and_the_load_that_they_have_with_no_hold
         let (with, without) = (measure(default_policy()).await, measure(without_hold()).await);
         let is_no_worse = with.0 <= without.0 + 0.005 && with.1 <= without.1 + 0.005 && (share > 0.5 || with.2 < 500);
         assert!(is_no_worse, "{share} of calls fail, {latency} ms: {with:?} against {without:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_in_front_of_replicas_of_which_one_is_down_is_not_taken_to_be_away() {
+    for (rate, share) in [(2, 0.1), (200, 0.1), (2000, 0.01), (200, 0.34)] {
+        let mut rng = Rng::with_seed(1);
+        let service =
+            Service::new(move |_, _| if rng.f64() < share { (1, Some(Verdict::UNREACHABLE)) } else { (20, None) });
+        let policy = default_policy();
+        let calls = service.load(&policy, rate, 20_000, false).await;
+        assert!(failed(&calls) == 0 && policy.snapshot().holds <= 3, "{share} at {rate}/s: {:?}", policy.snapshot());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_restart_soon_after_the_first_is_hidden_too() {
+    for (rate, latency, again) in [(2, 5, 3000), (200, 5, 3000), (2000, 100, 2100), (200, 2000, 2300)] {
+        let is_away = move |now| (1000..2000).contains(&now) || (again..again + 2000).contains(&now);
+        let service =
+            Service::new(move |now, _| if is_away(now) { (1, Some(Verdict::UNREACHABLE)) } else { (latency, None) });
+        assert_eq!(failed(&service.load(&default_policy(), rate, 8000, false).await), 0, "{rate}/s, {latency} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_balancer_whose_503s_take_uneven_times_is_waited_for() {
+    for (rate, slowest) in [(20, 200), (200, 100), (200, 200), (2000, 50), (2000, 200)] {
+        let mut rng = Rng::with_seed(1);
+        let service = Service::new(move |now, _| match now {
+            2000..4000 => (rng.u64(..slowest), Some(Verdict::UNAVAILABLE)),
+            _ => (5, None),
+        });
+        let failed = failed(&service.load(&default_policy(), rate, 6000, true).await);
+        assert!(failed * 100 < rate as usize * 2, "{rate}/s, up to {slowest} ms: {failed} failed");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_always_refused_for_a_fault_of_its_own_ends_and_fails_no_other() {
+    for (endpoints, rate) in [(1, 10), (1, 500), (2, 500)] {
+        let (policy, healthy) = (default_policy(), Service::new(|_, _| (1, None)));
+        policy.set_endpoints(&Vec::from_iter(0..endpoints));
+        let refusing = Service::new(|_, _| (10, Some(Verdict::UNREACHABLE)));
+        let (refused, others) =
+            tokio::join!(refusing.clone().call(policy.clone(), 0, true), healthy.load(&policy, rate, 6000, false));
+        let sent = refusing.state().attempts.len();
+        assert!(failed(&others) == 0 && refused.took < 2000 && sent <= 20, "{refused:?}, sent {sent} times");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_absence_fails_none_of_the_calls_that_come_together_later() {
+    for (patience, later) in [(500, 8000), (500, 3_600_000), (10_000, 3_600_000)] {
+        let (service, policy) = (Service::away(0, 6000, Verdict::UNREACHABLE, 50), default_policy());
+        let first = timeout(ms(patience), service.clone().call(policy.clone(), 0, false)).await;
+        assert!(!first.is_ok_and(|call| call.stop.is_none()));
+        sleep(ms(later)).await;
+        assert_eq!(failed(&service.load(&policy, 10_000, 2, false).await), 0);
+        if patience < 5000 {
+            let restarting = Service::away(0, 2000, Verdict::UNREACHABLE, 5);
+            assert_eq!(restarting.call(policy, 0, false).await.stop, None);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_for_a_slow_service_gets_through_within_its_deadline() {
+    for latency in [2000, 8000] {
+        let service = Service::away(0, 2000, Verdict::UNREACHABLE, latency);
+        assert_eq!(failed(&service.load(&default_policy(), 10_000, 100, false).await), 0);
+    }
+}
+
+/// Makes one call by the rules alone, at endpoints that answer at once. It says whether the call succeeded.
+fn call_endpoints(rules: &mut Dependency, now: &mut Time, answer: impl Fn(u64, u128) -> Verdict) -> bool {
+    let slots = InFlight::new(1);
+    let mut call = Call::new(rules.settings(), *now, Time::NEVER, Waits::IfAway);
+    let succeeded = loop {
+        match rules.admit(&mut call, Safety::Repeatable, &slots, *now) {
+            Admission::Wait(until) => *now = until,
+            Admission::Stop(_) => break false,
+            Admission::Go(ticket) => {
+                let verdict = answer(ticket.endpoint, now.since(Time::ZERO).as_millis());
+                match rules.judge(&mut call, ticket, verdict, Safety::Repeatable, *now) {
+                    Next::Retry(delay) => *now = *now + delay,
+                    next => break matches!(next, Next::Done),
+                }
+            }
+        }
+    };
+    rules.end(&mut call, &slots, *now);
+    succeeded
+}
+
+#[test]
+fn the_first_of_many_endpoints_to_return_ends_the_hold() {
+    for first in 0..20 {
+        let (mut rules, mut now) = (Dependency::new(Settings::default(), Rng::with_seed(1)), Time::ZERO);
+        rules.set_endpoints(&Vec::from_iter(0..20));
+        let answer =
+            |endpoint, at| if endpoint == first && at >= 2000 { Verdict::SUCCESS } else { Verdict::UNREACHABLE };
+        assert!(call_endpoints(&mut rules, &mut now, answer) && now <= Time::ZERO + ms(2300));
+    }
+}
+
+#[test]
+fn a_standby_whose_breaker_is_open_is_probed_during_a_hold() {
+    let (mut rules, mut now) = (Dependency::new(Settings::default(), Rng::with_seed(1)), Time::ZERO);
+    rules.set_endpoints(&[0, 1]);
+    let answer = |endpoint, at| match (endpoint, at) {
+        (0, 3000..) => Verdict::UNREACHABLE,
+        (1, ..3200) => Verdict::TRANSIENT,
+        _ => Verdict::SUCCESS,
+    };
+    while now < Time::ZERO + ms(10_000) {
+        assert!(call_endpoints(&mut rules, &mut now, answer), "{now:?}");
+        now = now + ms(20);
     }
 }
 

@@ -98,11 +98,10 @@ pub(super) fn finding(route: &OutboundSettings) -> Finding {
     }
 }
 
-/// One whole hold, every attempt and every delay.
+/// Every attempt and every delay. Only the deadline bounds a call that waits for its turn after a hold.
 fn worst_time(settings: &Settings) -> Duration {
-    let held = settings.hold_in_effect().map_or(Duration::ZERO, |hold| hold.duration);
-    let attempts = settings.timeout.saturating_mul(settings.attempts);
-    held.saturating_add(attempts).saturating_add(settings.longest_backoff()).min(settings.deadline)
+    let attempts = settings.timeout.saturating_mul(settings.attempts).saturating_add(settings.longest_backoff());
+    if settings.hold_in_effect().is_some() { settings.deadline } else { attempts.min(settings.deadline) }
 }
 
 fn warnings(route: &OutboundSettings) -> Vec<String> {

@@ -1,12 +1,12 @@
 //! Tells an endpoint that is away from one that merely fails some of its attempts.
 //!
-//! One refused connection is proof. A 503 is not, so it takes a run of them that the endpoint's usual fault rate does
-//! not explain. The run is read in the order in which attempts started, because answers arrive in another order: a
-//! service that is shutting down still finishes its older requests, and a flaky one often fails sooner than it succeeds.
+//! One refused connection is proof, unless the endpoint also answered between refusals lately, as one address in front
+//! of several replicas does. A 503 is no proof, so it takes a run of them that the endpoint's usual fault rate does not
+//! explain. The run is read in the order in which attempts started, because answers arrive in another order: a service
+//! that is shutting down still finishes its older requests, and a flaky one often fails sooner than it succeeds.
 
 use std::time::Duration;
 
-use super::LONGEST_PROBE_GAP;
 use crate::call::Ticket;
 use crate::time::Time;
 use crate::verdict::Presence;
@@ -15,6 +15,8 @@ use crate::verdict::Presence;
 const AWAY_BELOW: f64 = 0.0001;
 /// The bounds on the fault rate that is used, so that a run needs at least 5 answers and at most 57.
 const FAULT_RATES: (f64, f64) = (0.1001, 0.85);
+/// For this long after a refusal, it takes a run of further ones to show an absence.
+const REFUSALS_REMEMBERED: Duration = Duration::from_secs(10);
 /// The weight of the latest attempt in the fault rate.
 const WEIGHT: f64 = 1.0 / 64.0;
 
@@ -24,6 +26,7 @@ pub(crate) struct Availability {
     fault_rate: f64,
     /// When it last returned. An attempt from before then says nothing of the present.
     back_since: Time,
+    refused_at: Option<Time>,
     state: State,
 }
 
@@ -50,6 +53,8 @@ struct Run {
     latest: u64,
     /// The answers to attempts with a number above `started_before`.
     numbered: u64,
+    /// The answers that have arrived since any attempt went well.
+    unbroken: u32,
 }
 
 #[derive(Debug)]
@@ -71,6 +76,7 @@ impl Run {
     fn add(&mut self, ticket: &Ticket) {
         let count = if ticket.started >= self.began { &mut self.newer } else { &mut self.older };
         *count = count.saturating_add(1);
+        self.unbroken = self.unbroken.saturating_add(1);
         if ticket.number > self.started_before {
             (self.latest, self.numbered) = (self.latest.max(ticket.number), self.numbered + 1);
         }
@@ -99,7 +105,24 @@ impl Availability {
     /// How likely the present run is by chance alone.
     pub(crate) fn chance_of_run(&self) -> f64 {
         let State::Doubted(run) = &self.state else { return 1.0 };
-        self.fault_rate.clamp(FAULT_RATES.0, FAULT_RATES.1).powf(run.length().into())
+        self.chance_of(run.length())
+    }
+
+    fn chance_of(&self, faults_in_a_row: u32) -> f64 {
+        self.fault_rate.clamp(FAULT_RATES.0, FAULT_RATES.1).powf(faults_in_a_row.into())
+    }
+
+    /// When it was last seen to be away, if it is.
+    pub(crate) fn seen_away_at(&self, now: Time) -> Option<Time> {
+        let State::Away(absence) = &self.state else { return None };
+        Some(if absence.probed_since.is_some() { now } else { absence.failed_at })
+    }
+
+    /// Forgets an absence that nobody has confirmed for a long time.
+    pub(crate) fn forget_absence(&mut self) {
+        if self.is_away() {
+            (self.state, self.refused_at) = (State::Present, None);
+        }
     }
 
     /// Whether it is away, has no probe under way, and last failed at least `gap` ago.
@@ -116,14 +139,14 @@ impl Availability {
 
     /// When the probe under way will have lasted so much longer than the failures that the endpoint must have taken
     /// it. Waiting for its answer would waste the hold on a service whose answers take seconds.
-    pub(crate) fn presumed_back_at(&self) -> Option<Time> {
+    pub(crate) fn presumed_back_at(&self, least_wait: Duration) -> Option<Time> {
         let State::Away(absence) = &self.state else { return None };
-        Some(absence.probed_since? + absence.fails_in.saturating_mul(2).max(LONGEST_PROBE_GAP))
+        Some(absence.probed_since? + absence.fails_in.saturating_mul(2).max(least_wait))
     }
 
-    pub(crate) fn presume_back(&mut self, now: Time) {
+    pub(crate) fn presume_back(&mut self, least_wait: Duration, now: Time) {
         if let State::Away(Absence { probed_since: Some(since), .. }) = self.state
-            && self.presumed_back_at().is_some_and(|at| at <= now)
+            && self.presumed_back_at(least_wait).is_some_and(|at| at <= now)
         {
             (self.state, self.back_since) = (State::Present, since);
         }
@@ -141,15 +164,18 @@ impl Availability {
             fails_in: now.since(ticket.started),
             probed_since: None,
         };
+        let is_proof = presence == Presence::Unreachable
+            && self.refused_at.replace(now).is_none_or(|before| now.since(before) >= REFUSALS_REMEMBERED);
         match (&mut self.state, presence) {
             (State::Away(known), _) if ticket.started < known.since => {}
             (State::Away(_), Presence::Answered) => (self.state, self.back_since) = (State::Present, ticket.started),
             (State::Away(known), Presence::Unknown) => known.probed_since = None,
             (State::Away(known), _) => *known = absence(known.since),
             (_, Presence::Unknown) => {}
-            (_, Presence::Unreachable) => self.state = State::Away(absence(now)),
+            _ if is_proof => self.state = State::Away(absence(now)),
             (State::Doubted(run), Presence::Answered) if ticket.started < run.began => {
                 let faults = std::mem::take(&mut run.older);
+                run.unbroken = 0;
                 self.count(faults, 1);
             }
             (State::Doubted(run), Presence::Answered) => {
@@ -158,15 +184,24 @@ impl Availability {
                 self.count(faults, 1);
             }
             (State::Present, Presence::Answered) => self.count(0, 1),
-            (State::Present, Presence::Unavailable) => {
+            (State::Present, _) => {
                 let began = ticket.started;
-                let run = Run { began, newer: 1, older: 0, started_before: started, latest: started, numbered: 0 };
+                let run = Run {
+                    began,
+                    newer: 1,
+                    older: 0,
+                    started_before: started,
+                    latest: started,
+                    numbered: 0,
+                    unbroken: 1,
+                };
                 self.state = State::Doubted(run);
             }
-            (State::Doubted(run), Presence::Unavailable) => {
+            (State::Doubted(run), _) => {
                 run.add(ticket);
-                let faults = run.length();
-                if !run.has_gaps() && self.chance_of_run() < AWAY_BELOW {
+                let (faults, has_gaps, unbroken) = (run.length(), run.has_gaps(), run.unbroken);
+                // Failures that take uneven times leave gaps too. Then it takes twice as many, with no success at all.
+                if self.chance_of(if has_gaps { unbroken / 2 } else { faults }) < AWAY_BELOW {
                     self.state = State::Away(absence(now));
                     // If this was chance after all, the next run must be longer.
                     self.count(faults, 0);

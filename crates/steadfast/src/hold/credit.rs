@@ -27,7 +27,7 @@ impl Credit {
 
     /// Whether there is enough for a hold that could hide anything.
     pub(super) fn is_worth_using(&self, now: Time) -> bool {
-        !self.full.is_zero() && self.left(now) >= self.full / 5
+        self.left(now) >= (self.full / 5).max(Duration::from_nanos(1))
     }
 
     pub(super) fn is_earning(&self) -> bool {

@@ -33,8 +33,12 @@ use crate::{Settings, Stop};
 
 const FIRST_PROBE_GAP: Duration = Duration::from_millis(10);
 pub(crate) const LONGEST_PROBE_GAP: Duration = Duration::from_millis(250);
+/// The last probe goes this long before a hold runs out.
+const LAST_PROBE_LEAD: Duration = Duration::from_millis(30);
 /// A dependency that has answered nobody for this long, with `max_in_flight` calls under way, is silent.
 const SILENT_AFTER: Duration = Duration::from_millis(100);
+/// An absence that no probe has confirmed for this long may well be over.
+const UNCONFIRMED_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -45,9 +49,8 @@ enum Phase {
     /// The dependency is silent and every in-flight slot is taken, as when a lower layer of a chain holds. The calls
     /// that would be refused as overloaded wait for a slot.
     Silent { since: Time, until: Time },
-    /// The dependency is back. New calls line up behind the waiting ones until the time given, which bounds the line
-    /// in front of a service that cannot catch up.
-    Releasing { new_calls_wait_until: Time },
+    /// The dependency is back, and the waiting calls go in turn.
+    Releasing { since: Time },
 }
 
 /// A change that is worth a line in the log.
@@ -168,9 +171,12 @@ impl Hold {
             Safety::Repeatable => Stake::LastChance,
             _ => Stake::WholeCall,
         };
+        // A refusal leaves a call its spare attempt. One that is refused for a fault of its own, such as a redirect to
+        // a dead host, must not be the probe for ever.
+        let stake = if call.refunded { stake.max(Stake::WholeCall) } else { stake };
         let deadline = call.deadline();
         let held = call.held.get_or_insert_with(|| {
-            Box::new(Held { place: self.places.take(), since: None, total: Duration::ZERO, probes: 0, releases: 0 })
+            Box::new(Held { place: self.places.take(), since: None, total: Duration::ZERO, probes: 0 })
         });
         held.since = Some(now);
         self.room.enter(held.place, Waiter { stake, probes: held.probes, deadline });
@@ -194,7 +200,6 @@ impl Hold {
         held.total += now.since(held.since.take()?);
         let summons = self.room.leave(held.place)?;
         held.probes += u32::from(summons == Summons::Probe);
-        held.releases += u32::from(summons == Summons::Released);
         call.has_slot |= matches!(summons, Summons::Probe | Summons::Released);
         Some(summons)
     }
@@ -222,8 +227,14 @@ impl Hold {
 
     /// Moves to the phase that the state of the endpoints and the time call for.
     pub(crate) fn observe(&mut self, endpoints: &mut Endpoints, policy: &Settings, now: Time) {
-        if matches!(self.phase, Phase::Away { until, .. } if now < until) {
-            endpoints.presume_back(now);
+        match self.phase {
+            Phase::Away { until, .. } if now < until => endpoints.presume_back(LONGEST_PROBE_GAP, now),
+            Phase::Away { since, until, .. } => {
+                // There is no time left to make sure of the last probe.
+                endpoints.presume_back(LAST_PROBE_LEAD / 2, now);
+                self.lapse_if_unused(since, until, endpoints, now);
+            }
+            _ => endpoints.lapse_breakers(now),
         }
         let away = |since, until| Phase::Away {
             since,
@@ -271,14 +282,20 @@ impl Hold {
             Phase::Idle => return,
             Phase::Away { until, .. } => {
                 let next_probe = self.probe(endpoints, in_flight, now, rng);
-                next_probe.min(endpoints.presumed_back_at()).min(until)
+                next_probe.min(endpoints.presumed_back_at(LONGEST_PROBE_GAP)).min(until)
             }
             Phase::Silent { until, .. } => {
                 self.let_go(in_flight, |_| true);
                 until
             }
-            Phase::Releasing { .. } => {
-                let due = self.pace.advance(now);
+            Phase::Releasing { since } => {
+                // The rest must not run out of time in the line, or be sent with too little of it left.
+                let is_overdue = now.since(since) >= self.settings.duration
+                    && self
+                        .room
+                        .oldest_deadline()
+                        .is_some_and(|deadline| deadline.since(now) <= now.since(since) / 3 * 2);
+                let due = self.pace.advance(is_overdue, now);
                 self.let_go(in_flight, Pace::has_room);
                 if self.room.len() == 0 && self.pace.under_way() == 0 {
                     self.phase = Phase::Idle;
@@ -290,9 +307,11 @@ impl Hold {
         self.room.set_alarm(due, now);
     }
 
+    /// Whether a new call lines up behind the waiting ones. At one and a half calls for each arrival, a line takes twice
+    /// as long to clear as it took to form. A service that cannot catch up by then gets no longer line.
     fn is_in_release(&self, call: &Call, now: Time) -> bool {
         call.waits != Waits::Never
-            && matches!(self.phase, Phase::Releasing { new_calls_wait_until } if now < new_calls_wait_until)
+            && matches!(self.phase, Phase::Releasing { since } if now.since(since) / 2 < self.settings.duration)
     }
 
     fn can_begin(&self, now: Time) -> bool {
@@ -310,9 +329,18 @@ impl Hold {
     fn release(&mut self, since: Time, until: Time, now: Time) {
         self.credit.spend(now.min(until).since(since));
         self.pace.begin_release(now);
-        // At one and a half calls for each arrival, a line takes twice as long to clear as it took to form.
-        self.phase = Phase::Releasing { new_calls_wait_until: now + self.settings.duration.saturating_mul(2) };
+        self.phase = Phase::Releasing { since: now };
         self.change = Some(Change::Returned);
+    }
+
+    /// A hold that its calls left long ago has shown no outage. It costs only the time that it was used for.
+    fn lapse_if_unused(&mut self, since: Time, until: Time, endpoints: &mut Endpoints, now: Time) {
+        let seen_away_at = endpoints.seen_away_at(now);
+        if self.room.len() == 0 && now.since(seen_away_at) >= UNCONFIRMED_AFTER {
+            self.credit.spend(seen_away_at.min(until).since(since));
+            self.phase = Phase::Idle;
+            endpoints.forget_absences();
+        }
     }
 
     /// The outage is a real one. The waiting calls stop, and the breakers take over as if they had seen those calls.
@@ -362,9 +390,14 @@ impl Hold {
         if !in_flight.enter() {
             return now + LONGEST_PROBE_GAP;
         }
-        *gap = (*gap * 2).min(LONGEST_PROBE_GAP);
+        // The endpoints take turns. While probes are free, each gets as many as it would alone.
+        let sharing = if endpoints.are_unreachable() { endpoints.all.len().max(1) as u32 } else { 1 };
+        *gap = (*gap * 2).min(LONGEST_PROBE_GAP / sharing).max(FIRST_PROBE_GAP);
         // The jitter keeps apart the probes of clients that lost the dependency together.
         (*probed_at, *next_probe) = (now, now + draw(rng, *gap / 4 * 3, *gap));
+        if until.since(now) > LAST_PROBE_LEAD {
+            *next_probe = (*next_probe).min(now + (until.since(now) - LAST_PROBE_LEAD));
+        }
         self.pace.started();
         self.room.summon(place, Summons::Probe);
         *next_probe

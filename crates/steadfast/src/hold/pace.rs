@@ -48,10 +48,11 @@ impl Pace {
         self.turns += TURNS_PER_ARRIVAL;
     }
 
-    /// Lets time pass, and says when it next matters.
-    pub(super) fn advance(&mut self, now: Time) -> Time {
+    /// Lets time pass, and says when it next matters. An overdue release that has met no fault has no ceiling.
+    pub(super) fn advance(&mut self, is_overdue: bool, now: Time) -> Time {
         if now >= self.doubles_at {
-            self.window = (self.window * 2.0).min(self.threshold).max(self.window);
+            let ceiling = if is_overdue && self.threshold >= LARGEST_WINDOW { u32::MAX.into() } else { self.threshold };
+            self.window = (self.window * 2.0).min(ceiling).max(self.window);
             self.doubles_at = now + DOUBLES_AFTER;
         }
         self.doubles_at
@@ -76,13 +77,13 @@ impl Pace {
 
     pub(super) fn succeeded(&mut self) {
         let growth = if self.window < self.threshold { 1.0 } else { 1.0 / self.window };
-        self.window = (self.window + growth).min(LARGEST_WINDOW);
+        self.window = (self.window + growth).min(LARGEST_WINDOW).max(self.window);
     }
 
     /// The attempts that were under way together count as one fault.
     pub(super) fn failed(&mut self, started: Time, now: Time) {
         if started >= self.halved_at {
-            self.threshold = (self.window / 2.0).max(SMALLEST_HALVED_WINDOW);
+            self.threshold = (self.window.min(LARGEST_WINDOW) / 2.0).max(SMALLEST_HALVED_WINDOW);
             (self.window, self.halved_at) = (self.window.min(self.threshold), now);
         }
     }

@@ -86,6 +86,10 @@ impl Room {
         self.waiting.keys().next().copied()
     }
 
+    pub(super) fn oldest_deadline(&self) -> Option<Time> {
+        self.waiting.values().next().map(|waiter| waiter.deadline)
+    }
+
     pub(super) fn fittest(&self) -> Option<(Place, Waiter)> {
         let &(_, _, place) = self.by_fitness.first()?;
         Some((place, *self.waiting.get(&place)?))
