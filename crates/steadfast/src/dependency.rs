@@ -20,8 +20,8 @@ use crate::{BreakerState, Settings, Stop, Verdict};
 /// An endpoint that answers nobody for this long is failing, however impatient its callers are.
 const SILENCE: Duration = Duration::from_secs(1);
 
-/// The refusals that are free to a call outside a hold, beyond one for each endpoint. They are enough to make a run.
-const SPARE_REFUNDS: usize = 5;
+/// The refusals that are free to a call outside a hold, for each endpoint. They are enough to make a run.
+const REFUNDS_PER_ENDPOINT: usize = 8;
 
 /// Whether a call may make an attempt.
 #[derive(Debug)]
@@ -91,7 +91,10 @@ impl Dependency {
         call.was_answered_well = verdict.health == Health::Good;
         let was_away = self.hold.as_ref().is_some_and(|hold| hold.is_away_at(now));
         self.record(&ticket, verdict.health, verdict.presence, now);
-        if self.is_refunded(call, verdict, safety, now) {
+        // A call that is refused again each time that others get through has a fault of its own, such as a redirect
+        // to a dead host.
+        let has_own_fault = !was_away && call.refunds as usize >= self.endpoints.all.len() * REFUNDS_PER_ENDPOINT;
+        if !has_own_fault && self.is_refunded(verdict, safety, now) {
             (call.refunded, call.refunds) = (true, call.refunds.saturating_add((!was_away).into()));
             return Next::Retry(Duration::ZERO);
         }
@@ -303,17 +306,13 @@ impl Dependency {
     }
 
     /// Whether an attempt that reached nothing is free: the call goes to another endpoint, or waits for this one.
-    fn is_refunded(&self, call: &Call, verdict: Verdict, safety: Safety, now: Time) -> bool {
+    fn is_refunded(&self, verdict: Verdict, safety: Safety, now: Time) -> bool {
         let Some(hold) = &self.hold else { return false };
-        // A call that is refused again each time that others get through has a fault of its own, such as a redirect
-        // to a dead host.
-        let has_own_fault = call.refunds as usize >= self.endpoints.all.len() + SPARE_REFUNDS;
         verdict.kind == Kind::Transient
             && verdict.presence == Presence::Unreachable
             && verdict.health != Health::Unknown
             && verdict.least_delay.is_zero()
             && safety.allows_resend_after(verdict)
-            && !has_own_fault
             && (hold.is_away_at(now) || self.endpoints.reach() == Reach::Available)
     }
 

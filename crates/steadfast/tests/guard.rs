@@ -216,6 +216,15 @@ fn callers_that_lose_their_connection_together_are_no_sign_of_overload() {
 }
 
 #[test]
+fn requests_that_came_during_a_hold_and_hang_do_not_keep_the_guard_full() {
+    let mut guard = GuardRules::new(GuardSize::Automatic);
+    let mut hanging = Vec::from_iter((0..1500).map(|_| guard.arrive(10_000, at(0.0)).unwrap()));
+    hanging.iter_mut().for_each(|visit| guard.caller_left(visit, at(3.0)));
+    serve_steadily(&mut guard, 4.0, 1.0, 0.0);
+    assert_eq!(guard.in_flight(), 1);
+}
+
+#[test]
 fn no_order_of_events_leaks_a_slot() {
     let mut waited = 0;
     for seed in 0..20 {

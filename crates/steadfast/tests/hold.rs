@@ -180,7 +180,7 @@ async fn probes_go_one_at_a_time_and_spare_the_calls_that_cannot_be_repeated() {
 
 #[tokio::test(start_paused = true)]
 async fn a_service_that_has_just_started_is_not_flooded_and_the_oldest_call_goes_first() {
-    for (rate, length, latency) in [(500, 6000, 5), (500, 6000, 100), (10_000, 100, 100), (10_000, 100, 1000)] {
+    for (rate, length, latency) in [(500, 6000, 5), (500, 6000, 100), (10_000, 100, 100), (10_000, 100, 1500)] {
         let service = Service::away(0, 2000, Verdict::UNREACHABLE, latency);
         assert_eq!(failed(&service.load(&default_policy(), rate, length, false).await), 0);
         let state = service.state();
@@ -272,11 +272,14 @@ async fn an_address_in_front_of_replicas_of_which_one_is_down_is_not_taken_to_be
 
 #[tokio::test(start_paused = true)]
 async fn a_second_restart_soon_after_the_first_is_hidden_too() {
-    for (rate, latency, again) in [(2, 5, 3000), (200, 5, 3000), (2000, 100, 2100), (200, 2000, 2300)] {
+    let cases = [(2, 5, 3000), (200, 5, 3000), (2000, 100, 2100), (200, 2000, 2300)];
+    for ((rate, latency, again), endpoints) in cases.into_iter().flat_map(|case| [(case, 1), (case, 2), (case, 5)]) {
         let is_away = move |now| (1000..2000).contains(&now) || (again..again + 2000).contains(&now);
         let service =
             Service::new(move |now, _| if is_away(now) { (1, Some(Verdict::UNREACHABLE)) } else { (latency, None) });
-        assert_eq!(failed(&service.load(&default_policy(), rate, 8000, false).await), 0, "{rate}/s, {latency} ms");
+        let policy = default_policy();
+        policy.set_endpoints(&Vec::from_iter(0..endpoints));
+        assert_eq!(failed(&service.load(&policy, rate, 8000, false).await), 0, "{rate}/s, {latency} ms, {endpoints}");
     }
 }
 
@@ -302,7 +305,7 @@ async fn a_call_that_is_always_refused_for_a_fault_of_its_own_ends_and_fails_no_
         let (refused, others) =
             tokio::join!(refusing.clone().call(policy.clone(), 0, true), healthy.load(&policy, rate, 6000, false));
         let sent = refusing.state().attempts.len();
-        assert!(failed(&others) == 0 && refused.took < 2000 && sent <= 20, "{refused:?}, sent {sent} times");
+        assert!(failed(&others) == 0 && refused.took < 2000 && sent <= 30, "{refused:?}, sent {sent} times");
     }
 }
 

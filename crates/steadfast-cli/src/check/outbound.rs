@@ -77,13 +77,17 @@ pub(super) fn finding(route: &OutboundSettings) -> Finding {
     let reserve = settings.budget.filter(|_| attempts > 1).map_or_else(String::new, |budget| {
         format!(", plus a reserve of {} retries in {}", budget.reserve, spell(budget.window))
     });
+    // Only the deadline bounds a call that waits for its turn after a hold.
+    let time_with_hold = if settings.hold_in_effect().is_some() { settings.deadline } else { time };
+    let if_held =
+        if time_with_hold > time { format!("; {} for a held call", spell(time_with_hold)) } else { String::new() };
     Finding {
         table: format!("outbound.{}", settings.name),
         lines: vec![
             format!("{} -> {}", route.listen, origins(&route.upstream).join(", ")),
             what_is_retried(route),
             how_long_callers_wait(settings.hold_in_effect(), "upstream", ("deadline", settings.deadline)),
-            format!("at worst: {attempts} attempts, {}, {load:.2}x load{reserve}", spell(time)),
+            format!("at worst: {attempts} attempts, {}, {load:.2}x load{reserve}{if_held}", spell(time)),
         ],
         figures: json!({
             "name": settings.name,
@@ -91,6 +95,7 @@ pub(super) fn finding(route: &OutboundSettings) -> Finding {
             "upstream": origins(&route.upstream),
             "worst_attempts": attempts,
             "worst_seconds": time.as_secs_f64(),
+            "worst_seconds_with_hold": time_with_hold.as_secs_f64(),
             "worst_load": load,
             "hold_seconds": settings.hold_in_effect().map_or(0.0, |hold| hold.duration.as_secs_f64()),
         }),
@@ -98,10 +103,9 @@ pub(super) fn finding(route: &OutboundSettings) -> Finding {
     }
 }
 
-/// Every attempt and every delay. Only the deadline bounds a call that waits for its turn after a hold.
+/// Every attempt and every delay, outside a hold.
 fn worst_time(settings: &Settings) -> Duration {
-    let attempts = settings.timeout.saturating_mul(settings.attempts).saturating_add(settings.longest_backoff());
-    if settings.hold_in_effect().is_some() { settings.deadline } else { attempts.min(settings.deadline) }
+    settings.timeout.saturating_mul(settings.attempts).saturating_add(settings.longest_backoff()).min(settings.deadline)
 }
 
 fn warnings(route: &OutboundSettings) -> Vec<String> {

@@ -85,8 +85,9 @@ async fn a_file_as_people_save_it_reads_as_a_clean_one_does() {
     let figures = clean.run(&["check", "--json"]).await.json();
     assert_eq!(
         (&figures["outbound"][0]["worst_attempts"], &figures["outbound"][0]["worst_seconds"]),
-        (&2.into(), &9.1.into())
+        (&2.into(), &4.1.into())
     );
+    assert_eq!(figures["outbound"][0]["worst_seconds_with_hold"], 30.0);
     let elsewhere = Folder::new().run(&["check", untidy.path("steadfast.toml").to_str().unwrap()]).await;
     assert_eq!(elsewhere.out, clean.run(&["check"]).await.out);
 }

@@ -114,7 +114,7 @@ impl Visit {
     }
 
     fn admission(&self, since: Time) -> Option<Admission> {
-        self.is_measured.then_some((since, self.place))
+        (self.is_measured || self.caller_left).then_some((since, self.place))
     }
 }
 
@@ -234,17 +234,19 @@ impl GuardRules {
         self.progress(visit);
         match visit.stage {
             Stage::Waiting => self.leave(visit, || now),
-            Stage::Working { since } if visit.is_measured && !visit.caller_left => {
+            Stage::Working { since } if self.sizing.is_some() && !visit.caller_left => {
                 if self.unanswered.oldest_abandoned().is_none() {
                     self.probe_gap_from = Some(now);
                 }
-                self.unanswered.abandon((since, visit.place));
+                self.unanswered.abandon((since, visit.place), visit.is_measured);
             }
             _ => return,
         }
         visit.caller_left = true;
         let load = self.load();
-        self.sizing.iter_mut().for_each(|sizing| sizing.caller_gave_up(now.since(visit.arrived), load, now));
+        if let Some(sizing) = self.sizing.as_mut().filter(|_| visit.is_measured) {
+            sizing.caller_gave_up(now.since(visit.arrived), load, now);
+        }
         self.decide_waiting(now);
     }
 

@@ -46,7 +46,7 @@ impl Unanswered {
         self.abandoned.first().map(|&(admitted, _)| admitted)
     }
 
-    /// Adds a request. One with no admission is unmeasured: it only takes a slot, whether or not its caller waits.
+    /// Adds a request. One with no admission is unmeasured, and only takes a slot.
     pub(super) fn add(&mut self, admission: Option<Admission>) {
         match admission {
             Some(admission) => drop(self.awaited.insert(admission)),
@@ -54,12 +54,12 @@ impl Unanswered {
         }
     }
 
-    pub(super) fn abandon(&mut self, admission: Admission) {
-        if self.awaited.remove(&admission) {
-            self.abandoned.insert(admission);
-        } else {
-            self.lingering -= 1;
-            self.hanging += 1;
+    pub(super) fn abandon(&mut self, admission: Admission, is_measured: bool) {
+        let was_load = self.awaited.remove(&admission);
+        self.lingering -= u32::from(!was_load);
+        match is_measured && !was_load {
+            true => self.hanging += 1,
+            false => drop(self.abandoned.insert(admission)),
         }
     }
 

@@ -289,12 +289,9 @@ impl Hold {
                 until
             }
             Phase::Releasing { since } => {
-                // The rest must not run out of time in the line, or be sent with too little of it left.
-                let is_overdue = now.since(since) >= self.settings.duration
-                    && self
-                        .room
-                        .oldest_deadline()
-                        .is_some_and(|deadline| deadline.since(now) <= now.since(since) / 3 * 2);
+                let (spent, waiting) = (now.since(since), self.room.len());
+                let time_left = self.room.oldest_deadline().unwrap_or(Time::NEVER).since(now);
+                let is_overdue = spent >= self.settings.duration && self.pace.is_too_slow(waiting, spent, time_left);
                 let due = self.pace.advance(is_overdue, now);
                 self.let_go(in_flight, Pace::has_room);
                 if self.room.len() == 0 && self.pace.under_way() == 0 {
@@ -338,7 +335,7 @@ impl Hold {
         let seen_away_at = endpoints.seen_away_at(now);
         if self.room.len() == 0 && now.since(seen_away_at) >= UNCONFIRMED_AFTER {
             self.credit.spend(seen_away_at.min(until).since(since));
-            self.phase = Phase::Idle;
+            (self.phase, self.change) = (Phase::Idle, Some(Change::RanOut));
             endpoints.forget_absences();
         }
     }

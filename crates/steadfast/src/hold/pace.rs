@@ -20,6 +20,8 @@ const DOUBLES_AFTER: Duration = LONGEST_PROBE_GAP;
 pub(super) struct Pace {
     /// The attempts that the hold has let go, and that have not ended.
     under_way: u32,
+    /// The attempts that this release has let go.
+    released: f64,
     window: f64,
     /// From here on, the window grows by one for each window of successes.
     threshold: f64,
@@ -32,7 +34,7 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) fn new() -> Self {
         let (halved_at, doubles_at) = (Time::ZERO, Time::NEVER);
-        Self { under_way: 0, window: 1.0, threshold: LARGEST_WINDOW, turns: 0.0, halved_at, doubles_at }
+        Self { under_way: 0, released: 0.0, window: 1.0, threshold: LARGEST_WINDOW, turns: 0.0, halved_at, doubles_at }
     }
 
     /// Forgets the faults of an earlier outage's release.
@@ -42,6 +44,14 @@ impl Pace {
 
     pub(super) fn begin_release(&mut self, now: Time) {
         (self.window, self.turns, self.doubles_at) = (2.0, 0.0, now + DOUBLES_AFTER);
+        self.released = 0.0;
+    }
+
+    /// Whether the release has spent three fifths of its time, and at its pace so far will not get the waiting calls
+    /// answered in the rest. To flood the service is then their only chance.
+    pub(super) fn is_too_slow(&self, waiting: usize, spent: Duration, time_left: Duration) -> bool {
+        let reachable = self.released * time_left.div_duration_f64(spent);
+        time_left <= spent / 3 * 2 && reachable < waiting as f64 + f64::from(self.under_way)
     }
 
     pub(super) fn arrived(&mut self) {
@@ -68,6 +78,7 @@ impl Pace {
 
     pub(super) fn started(&mut self) {
         self.under_way += 1;
+        self.released += 1.0;
         self.turns = (self.turns - 1.0).max(0.0);
     }
 
