@@ -28,7 +28,9 @@ pub(crate) fn tabulate(
         println!("  {figure}");
         for (name, own) in names.iter().zip(runs.iter().map(median)) {
             let decimals = if own < 100.0 { 3 } else { 0 };
-            println!("    {name:<40} {own:>10.decimals$}   first ÷ this = {:.2}", median(&runs[0]) / own);
+            let ratio =
+                if own > 0.0 { format!("   first ÷ this = {:.2}", median(&runs[0]) / own) } else { String::new() };
+            println!("    {name:<40} {own:>10.decimals$}{ratio}");
         }
     }
     Ok(())
