@@ -65,7 +65,8 @@ fn time<C: AsyncFnMut() -> bool>(threads: usize, may_allocate: bool, make: impl 
             });
         });
         match (failed, allocations.count_total) {
-            (0, count) if may_allocate || count == 0 => Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(calls)),
+            // The lock allocates the first time that a thread has to wait for it.
+            (0, count) if may_allocate || count <= 2 => Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(calls)),
             (_, count) => Err(format!("{failed} of {calls} calls failed, with {count} allocations").into()),
         }
     };
