@@ -128,5 +128,10 @@ pub async fn timed_load(
             Timed { began, took: began.elapsed(), answer: answer.ok().and_then(Result::ok) }
         }));
     }
-    futures_util::future::try_join_all(calls).await.unwrap()
+    // `try_join_all` takes seconds over tens of thousands of tasks that have ended.
+    let mut ended = Vec::with_capacity(calls.len());
+    for call in calls {
+        ended.push(call.await.unwrap());
+    }
+    ended
 }

@@ -15,17 +15,22 @@ async fn with_no_settings_goodput_holds_under_overload_whether_callers_hang_up_o
         let (service, seconds) = (Server::with_capacity(capacity), scaled(12, 30));
         let front = Folder::new().serve(&inbound(&service.url, "")).await;
         let head = |_| Request::get(&front.url).header("request-timeout-ms", deadline);
-        let calls = timed_load(capacity * times, seconds, ms(1000), head).await;
+        // The limit is lifted once the overload has ended.
+        let limit_in_overload = async {
+            tokio::time::sleep(ms(1000) * seconds * 3 / 4).await;
+            front.status().await["inbound"][0]["limit"].as_u64().unwrap()
+        };
+        let (calls, limit) = tokio::join!(timed_load(capacity * times, seconds, ms(1000), head), limit_in_overload);
         // A quick run shares its machine with other tests, so it is judged once the guard has found its limit.
         let skipped = scaled(4, 0);
         let served = calls.iter().skip((skipped * capacity * times) as usize).filter(|call| call.succeeded()).count();
         let goodput = served as f64 / f64::from(capacity * (seconds - skipped));
-        let limit = front.status().await["inbound"][0]["limit"].as_u64().unwrap();
         println!("{capacity}/s at {times}x, deadline {deadline:?}: goodput {goodput:.2} of capacity, limit {limit}");
         assert!(goodput >= 0.8 && limit < u64::from(capacity));
     };
     tokio::join!(case(50, 3, ""), case(50, 3, "1000"));
-    for (capacity, times) in scaled(Vec::new(), vec![(50, 10), (500, 3), (500, 10)]) {
+    // Ten times 500 a second is more than an unoptimised client can send, so only the benchmark has that case.
+    for (capacity, times) in scaled(Vec::new(), vec![(50, 10), (500, 3)]) {
         case(capacity, times, "").await;
         case(capacity, times, "1000").await;
     }
