@@ -63,7 +63,8 @@ impl<DB: Database> Keys<DB> {
     /// # #[cfg(not(feature = "sqlite"))] fn main() {}
     /// # #[cfg(feature = "sqlite")]
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+    /// # // Connections to one database in memory do not wait for each other's locks.
+    /// # let pool = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await?;
     /// # steadfast_idempotency::migrate(&pool).await?;
     /// # sqlx::query("CREATE TABLE orders (id INTEGER PRIMARY KEY)").execute(&pool).await?;
     /// let (keys, key) = (steadfast_idempotency::Keys::new(pool), steadfast::Key::random());

@@ -63,7 +63,8 @@ pub async fn enqueue<DB: Database>(tx: &mut Transaction<'_, DB>, job: Job) -> Re
 /// # #[cfg(feature = "sqlite")]
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # use steadfast_queue::{Job, enqueue_on};
-/// # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+/// # // Connections to one database in memory do not wait for each other's locks.
+/// # let pool = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await?;
 /// # steadfast_queue::migrate(&pool).await?;
 /// # let mut tx = pool.begin().await?;
 /// enqueue_on(&mut *tx, Job::json("sync", &[42])?).await?;

@@ -8,7 +8,8 @@
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! use steadfast_queue::{Job, Outcome, Worker, enqueue};
 //!
-//! # let pool = sqlx::SqlitePool::connect("sqlite::memory:").await?;
+//! # // Connections to one database in memory do not wait for each other's locks.
+//! # let pool = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await?;
 //! # let (stop, mut stopped) = tokio::sync::mpsc::unbounded_channel();
 //! # let shutdown = async move { stopped.recv().await; };
 //! steadfast_queue::migrate(&pool).await?;
