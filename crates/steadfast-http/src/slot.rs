@@ -65,9 +65,6 @@ impl Slot {
 
     /// Ready when the request may go to the service, or must be rejected.
     pub fn poll_turn(&self, cx: &mut Context<'_>) -> Poll<Result<(), Rejection>> {
-        if !self.had_to_wait {
-            return Poll::Ready(Ok(()));
-        }
         let visit = &mut *self.visit.lock();
         self.shared.locked(|state| match state.rules.progress(visit) {
             Progress::Admitted => Poll::Ready(Ok(())),

@@ -89,7 +89,7 @@ impl Dependency {
     /// Records an attempt's verdict and decides what follows.
     pub fn judge(&mut self, call: &mut Call, ticket: Ticket, verdict: Verdict, safety: Safety, now: Time) -> Next {
         call.was_answered_well = verdict.health == Health::Good;
-        let was_away = self.hold.as_ref().is_some_and(|hold| hold.is_away_at(now));
+        let was_away = self.is_away_at(now);
         self.record(&ticket, verdict.health, verdict.presence, now);
         // A call that is refused again each time that others get through has a fault of its own, such as a redirect
         // to a dead host.
@@ -110,7 +110,7 @@ impl Dependency {
         // The budget is asked last, so that a retry refused for another reason costs nothing. A call that will wait in
         // a hold pays if it can, and waits in any case: it adds no load until the dependency is back.
         let is_paid_for = self.budget.as_mut().is_none_or(|budget| budget.withdraw(now));
-        let will_wait = self.hold.as_ref().is_some_and(|hold| hold.is_away_at(now + verdict.least_delay));
+        let will_wait = self.is_away_at(now + verdict.least_delay);
         if is_paid_for || will_wait { next } else { Next::Stop(Stop::Budget) }
     }
 
@@ -238,6 +238,11 @@ impl Dependency {
         Ok(())
     }
 
+    /// Whether calls wait in a hold for its return, and will still do so at `time`.
+    fn is_away_at(&self, time: Time) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.is_away_at(time))
+    }
+
     fn advance_hold(&mut self, in_flight: &InFlight, now: Time) {
         if let Some(hold) = &mut self.hold {
             hold.observe(&mut self.endpoints, &self.settings, now);
@@ -278,7 +283,7 @@ impl Dependency {
         });
         let presence = if health == Health::Unknown { Presence::Unknown } else { presence };
         // The hold answers for an absence while it lasts, and opens the breakers itself if it runs out.
-        let is_held = presence != Presence::Answered && self.hold.as_ref().is_some_and(|hold| hold.is_away_at(now));
+        let is_held = presence != Presence::Answered && self.is_away_at(now);
         let around = self.endpoints.around(ticket.endpoint, budget_spent, now);
         let mut was_away = true;
         if let Some(endpoint) = self.endpoints.get(ticket.endpoint) {

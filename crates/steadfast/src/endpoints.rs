@@ -161,8 +161,7 @@ impl Endpoints {
     }
 
     pub(crate) fn presume_back(&mut self, least_wait: Duration, now: Time) {
-        let closed = self.all.iter_mut().filter(|endpoint| endpoint.is_closed());
-        closed.for_each(|endpoint| endpoint.availability.presume_back(least_wait, now));
+        self.closed_mut().for_each(|endpoint| endpoint.availability.presume_back(least_wait, now));
     }
 
     /// When any of them was last seen to be away.
@@ -171,8 +170,7 @@ impl Endpoints {
     }
 
     pub(crate) fn forget_absences(&mut self) {
-        let closed = self.all.iter_mut().filter(|endpoint| endpoint.is_closed());
-        closed.for_each(|endpoint| endpoint.availability.forget_absence());
+        self.closed_mut().for_each(|endpoint| endpoint.availability.forget_absence());
     }
 
     /// Closes the breakers that a hold opened, if no call has come since for a long time.
@@ -186,12 +184,16 @@ impl Endpoints {
 
     /// Opens every closed breaker, after an absence of this length.
     pub(crate) fn open_breakers(&mut self, absence: Duration, now: Time) {
-        for endpoint in self.all.iter_mut().filter(|endpoint| endpoint.is_closed()) {
+        for endpoint in self.closed_mut() {
             if let Some(breaker) = &mut endpoint.breaker {
                 breaker.open_after(absence, now);
                 endpoint.openings += 1;
             }
         }
+    }
+
+    fn closed_mut(&mut self) -> impl Iterator<Item = &mut Endpoint> {
+        self.all.iter_mut().filter(|endpoint| endpoint.is_closed())
     }
 
     pub(crate) fn around(&mut self, id: EndpointId, budget_spent: bool, now: Time) -> Surroundings {
