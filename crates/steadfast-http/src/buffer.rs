@@ -6,7 +6,8 @@ use std::pin::Pin;
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Body;
-use tokio::time::{Instant, timeout_at};
+use steadfast::internal::timeout_at;
+use tokio::time::Instant;
 
 /// What was read of a body.
 pub struct Buffered {
@@ -34,19 +35,21 @@ pub enum End {
 /// Reads a body until it ends or passes a limit. What was not read is still in it.
 pub async fn buffer<B: Body<Data = Bytes> + Unpin>(body: &mut B, limit: usize, until: Instant) -> Buffered {
     let (mut bytes, mut trailers) = (Vec::new(), None);
-    let end = loop {
-        if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
-            break End::TooLarge;
-        }
-        match timeout_at(until, poll_fn(|cx| Pin::new(&mut *body).poll_frame(cx))).await {
-            Ok(Some(Ok(frame))) => match frame.into_data() {
-                Ok(chunk) => bytes.extend_from_slice(&chunk),
-                Err(frame) => trailers = frame.into_trailers().ok(),
-            },
-            Ok(Some(Err(_))) => break End::Broken,
-            Ok(None) => break End::Whole,
-            Err(_) => break End::TooSlow,
+    let read = async {
+        loop {
+            if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
+                return End::TooLarge;
+            }
+            match poll_fn(|cx| Pin::new(&mut *body).poll_frame(cx)).await {
+                Some(Ok(frame)) => match frame.into_data() {
+                    Ok(chunk) => bytes.extend_from_slice(&chunk),
+                    Err(frame) => trailers = frame.into_trailers().ok(),
+                },
+                Some(Err(_)) => return End::Broken,
+                None => return End::Whole,
+            }
         }
     };
+    let end = timeout_at(until, read).await.unwrap_or(End::TooSlow);
     Buffered { bytes: bytes.into(), trailers, end }
 }

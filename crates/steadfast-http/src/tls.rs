@@ -68,6 +68,11 @@ impl TlsFiles {
         Ok(config)
     }
 
+    /// The certificates of the `ca` file, if there is one.
+    pub fn listed_certificates(&self) -> Result<Option<Vec<CertificateDer<'static>>>, TlsError> {
+        self.ca.as_deref().map(chain).transpose()
+    }
+
     fn authorities(&self) -> Result<Option<Arc<RootCertStore>>, TlsError> {
         let Some(ca) = &self.ca else { return Ok(None) };
         let mut roots = RootCertStore::empty();

@@ -76,7 +76,7 @@ impl Front {
         let (grpc, settings) = (is_grpc(request.headers()), &self.ledger.settings);
         let take = || async {
             let won = self.ledger.store.write(CLAIM, claim.claiming(self.timeout.saturating_add(PATIENCE))).await;
-            if won.as_ref().is_err_and(|error| !matches!(error, Error::Database(sqlx::Error::PoolTimedOut))) {
+            if won.as_ref().is_err_and(|error| matches!(error, Error::CommitUnknown(_))) {
                 self.undo(claim.owning());
             }
             Ok((!won?.is_empty()).then_some(()))
@@ -111,7 +111,7 @@ impl Front {
         response
     }
 
-    /// A claim that failed may commit all the same, even later, and its request will never leave.
+    /// A claim whose fate is unknown may commit, even later, and its request will never leave.
     fn undo(&self, args: Vec<Value>) {
         let (store, policy) = (self.ledger.store.clone(), self.undoing.clone());
         tokio::spawn(Context::default().scope(async move {

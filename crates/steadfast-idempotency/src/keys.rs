@@ -11,7 +11,7 @@ use steadfast_store::internal::{Store, Writer};
 use steadfast_store::{Database, Error};
 
 use crate::ledger::{Entry, Ledger};
-use crate::records::{CLAIM, COMPLETE, Claim};
+use crate::records::{CLAIM, COMPLETE_OWN, Claim};
 use crate::stored::Stored;
 use crate::{Refusal, Settings, Snapshot};
 
@@ -106,15 +106,23 @@ impl<DB: Database> Keys<DB> {
         let take = || async {
             let mut open = self.begin().await?;
             // No other transaction ever sees the row without its result, so the time that it is held for is moot.
-            let won = Store::in_time(DB::conn(&mut open.0).run(CLAIM, claim.claiming(Duration::ZERO))).await?;
-            Ok((!won.is_empty()).then_some(open))
+            match Store::in_time(DB::conn(&mut open.0).run(CLAIM, claim.claiming(Duration::ZERO))).await {
+                Ok(won) => Ok((!won.is_empty()).then_some(open)),
+                // Above read committed, this is how a claim loses to one that has just committed.
+                Err(error) if error.is_serialization_failure() => Ok(None),
+                Err(error) => Err(error).inspect_err(|error| self.ledger.store.notice(error)),
+            }
         };
         self.ledger.enter(claim, None, take).await
     }
 
     pub(crate) async fn commit(&self, (mut tx, _writer): Open<DB>, claim: &Claim, result: Stored) -> Result<(), Error> {
-        Store::in_time(DB::conn(&mut tx).run(COMPLETE, claim.completing(self.ledger.settings.ttl, result))).await?;
-        Store::in_time(async { Ok(tx.commit().await?) }).await
+        let committed = async {
+            let values = claim.completing_own(self.ledger.settings.ttl, result);
+            Store::in_time(DB::conn(&mut tx).run(COMPLETE_OWN, values)).await?;
+            Store::in_time(async { Ok(tx.commit().await?) }).await
+        };
+        committed.await.inspect_err(|error| self.ledger.store.notice(error))
     }
 }
 

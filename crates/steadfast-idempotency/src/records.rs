@@ -16,7 +16,7 @@ const MAX_SCOPE: usize = 255;
 /// for another transaction that has inserted the same key. The advisory lock turns that wait into "not claimed".
 pub const CLAIM: Sql = sql!(
     "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, request, created_at, held_until)
-     SELECT $1, $2, $3, $4, $5, $6," now "," now "+ $7
+     SELECT $1, $2, $3, $4, $5," (from_utf8 "$6") "," now "," now "+ $7
      WHERE" ["true", "pg_try_advisory_xact_lock(hashtextextended($1 || chr(10) || $2 || chr(10) || $3, 'steadfast_keys'::regclass::oid::bigint))"]
     "ON CONFLICT (key, scope, namespace) DO UPDATE
      SET request = excluded.request, fingerprint = excluded.fingerprint, owner = excluded.owner, created_at = excluded.created_at,
@@ -30,6 +30,17 @@ pub const COMPLETE: Sql = sql!(
     "UPDATE steadfast_keys
      SET held_until = NULL, expires_at =" now "+ $5, status = $6, headers = $7, body = $8, trailers = $9
      WHERE key = $1 AND scope = $2 AND namespace = $3 AND owner = $4"
+);
+
+/// As [`COMPLETE`], in the transaction that made the claim. An UPDATE would read the index, and at the serializable level
+/// that makes transactions with neighbouring keys fail each other.
+pub(crate) const COMPLETE_OWN: Sql = sql!(
+    "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, created_at, expires_at, status, headers, body, trailers)
+     VALUES ($1, $2, $3, $4, $10," now "," now "+ $5, $6, $7, $8, $9)
+     ON CONFLICT (key, scope, namespace) DO UPDATE
+     SET held_until = NULL, expires_at = excluded.expires_at, status = excluded.status, headers = excluded.headers,
+         body = excluded.body, trailers = excluded.trailers
+     WHERE steadfast_keys.owner = excluded.owner"
 );
 
 pub(crate) const GIVE_BACK: Sql =
@@ -97,7 +108,7 @@ impl Claim {
             &self.namespace,
             self.owner,
             &self.fingerprint[..],
-            self.request.as_ref(),
+            self.request.as_ref().map(String::as_bytes),
             hold
         ]
     }
@@ -111,6 +122,12 @@ impl Claim {
             .into_iter()
             .flatten()
             .collect()
+    }
+
+    pub(crate) fn completing_own(&self, ttl: Duration, result: Stored) -> Vec<Value> {
+        let mut values = self.completing(ttl, result);
+        values.push(self.fingerprint[..].into());
+        values
     }
 
     pub(crate) async fn find(&self, store: &Store) -> Result<Found, Refusal> {

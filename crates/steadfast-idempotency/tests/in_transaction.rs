@@ -196,3 +196,28 @@ async fn a_stalled_upload_holds_no_transaction(db: Db) {
         () = others => {}
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn a_stricter_isolation_is_kept_for_the_handler_and_fails_no_key() {
+    for isolation in ["repeatable read", "serializable"] {
+        let db = Db::postgres().await;
+        db.store().await;
+        db.execute("CREATE TABLE effects (isolation TEXT)").await;
+        let options: sqlx::postgres::PgConnectOptions = db.url.parse().unwrap();
+        let options = options.options([("default_transaction_isolation", isolation), ("synchronous_commit", "off")]);
+        let processes = [0, 1].map(|_| Keys::new(sqlx::PgPool::connect_lazy_with(options.clone())));
+        let run = async |number: usize| {
+            let key = (number / 2).to_string().parse().unwrap();
+            let insert = "INSERT INTO effects SELECT current_setting('transaction_isolation') || ', ' || current_setting('synchronous_commit')";
+            processes[number % 2]
+                .once("7", &key, b"", async |tx| sqlx::query(insert).execute(tx).await.map(drop))
+                .await
+                .unwrap();
+        };
+        for wave in 0..20 {
+            futures_util::future::join_all((20 * wave..20 * wave + 20).map(run)).await;
+        }
+        assert_eq!(db.texts("SELECT isolation FROM effects").await, vec![format!("{isolation}, on"); 200]);
+    }
+}

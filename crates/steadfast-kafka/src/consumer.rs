@@ -6,10 +6,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sqlx::Pool;
 use steadfast::Policy;
+use steadfast::internal::timeout;
 use steadfast_store::internal::{Sql, Store};
 use steadfast_store::{Database, sql};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::Error;
 use crate::assignment::Assignment;
@@ -26,8 +27,10 @@ pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// At a shutdown, the time for the batch under way, and then for leaving the group.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// A consumer that has frozen must not keep the next one from its partitions' offsets.
-const LIMIT_IDLING: Sql = sql!(["SELECT 1", "SET LOCAL idle_in_transaction_session_timeout = '60s'"]);
+/// A consumer that has frozen must not keep the next one from its partitions' offsets, and a statement that it has given
+/// up on must not run on.
+const LIMIT_WAITS: Sql =
+    sql!(["SELECT 1", "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL statement_timeout = '61s'"]);
 
 /// A member of a consumer group that writes to a database.
 #[derive(Debug)]
@@ -132,8 +135,9 @@ where
     async fn write(&self, spans: &[Span]) -> Result<Tally, BoxError> {
         let Consumer { settings, pool, store, .. } = &self.consumer;
         let (mut tx, _writer) = store.begin_on(pool).await?;
-        DB::conn(&mut tx).script(LIMIT_IDLING).await?;
-        let (messages, replayed) = offsets::advance(&mut DB::conn(&mut tx), &settings.name, spans).await?;
+        DB::conn(&mut tx).script(LIMIT_WAITS).await?;
+        let advanced = offsets::advance(&mut DB::conn(&mut tx), &settings.name, spans).await;
+        let (messages, replayed) = advanced.inspect_err(|error| store.notice(error))?;
         let batch = Batch::of(messages);
         if !batch.messages().is_empty() {
             (self.handler)(&mut tx, &batch).await?;
@@ -142,7 +146,7 @@ where
         dead::save(&mut DB::conn(&mut tx), settings, &rejected).await?;
         // After an error that the handler swallowed, PostgreSQL would answer a commit by rolling back in silence.
         DB::conn(&mut tx).script(sql!("SELECT 1")).await?;
-        tx.commit().await?;
+        tx.commit().await.map_err(steadfast_store::Error::from).inspect_err(|error| store.notice(error))?;
         tally += Tally { duplicates: replayed, dead: rejected.len() as u64, ..Tally::default() };
         Ok(tally)
     }

@@ -14,7 +14,7 @@ use crate::{Message, Settings};
 const SAVE: Sql = sql!(
     "INSERT INTO steadfast_dead_messages
          (sink, topic, kafka_partition, kafka_offset, kafka_timestamp, key, value, headers, reason, digest, created_at)
-     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10," now ") ON CONFLICT (digest) DO NOTHING"
+     VALUES ($1, $2, $3, $4, $5, $6, $7, $8," (from_utf8 "$9") ", $10," now ") ON CONFLICT (digest) DO NOTHING"
 );
 
 /// Names a record in a table that takes each only once.
@@ -31,14 +31,34 @@ pub(crate) async fn save(conn: &mut Conn<'_>, from: &Settings, rejected: &[(Mess
         // The bytes count too, since a topic that is made anew uses the same offsets.
         let position = format!("{} {} {partition} {offset}", from.name, from.topic);
         let digest = digest(&[position.as_bytes(), key.unwrap_or_default(), value.unwrap_or_default()]);
-        let (partition, headers) = (i64::from(*partition), json!(headers).to_string());
+        let (partition, headers) = (i64::from(*partition), in_ascii(&json!(headers)));
         conn.run(
             SAVE,
-            args![&from.name, &from.topic, partition, *offset, *timestamp, key, value, headers, reason, digest],
+            args![
+                &from.name,
+                &from.topic,
+                partition,
+                *offset,
+                *timestamp,
+                key,
+                value,
+                headers,
+                reason.as_bytes(),
+                digest
+            ],
         )
         .await?;
     }
     Ok(())
+}
+
+/// JSON that a database of any encoding can hold.
+fn in_ascii(json: &serde_json::Value) -> String {
+    let escaped = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x80) => char::from(byte).into(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.to_string().encode_utf16().map(escaped).collect()
 }
 
 pub(crate) fn message(row: &Row) -> Result<Message, Error> {

@@ -45,6 +45,7 @@ mod producer;
 mod reader;
 mod settings;
 mod sink;
+mod topic;
 
 pub use batch::{Batch, Message};
 pub use consumer::{Consumer, Handling};

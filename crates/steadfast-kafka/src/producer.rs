@@ -1,18 +1,19 @@
 //! Kafka as the receiver of a queue's jobs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
-use rdkafka::ClientConfig;
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
-use steadfast::{InvalidSetting, Verdict};
-use steadfast_queue::internal::{Deliver, MAX_PAYLOAD, Report, redact};
+use rdkafka::producer::FutureRecord;
+use steadfast::InvalidSetting;
+use steadfast_queue::internal::{Deliver, Ending, MAX_PAYLOAD, Report, redact};
 use steadfast_queue::{Delivery, Queue, Worker};
+use tokio::time::Instant;
 
 use crate::client;
+use crate::topic::Topic;
 
 /// Has `worker` publish a queue's jobs to the queue's `url`, which is `kafka://broker:9092/topic`.
 ///
@@ -53,11 +54,12 @@ impl<'a> Address<'a> {
 }
 
 struct Sender {
-    config: ClientConfig,
-    topic: String,
+    topic: Topic,
+    /// The same topic, through a producer that sends each record in a batch of its own.
+    topic_unbatched: Topic,
     headers: Vec<(String, String)>,
-    /// Made at the first job, so that checking a config connects to nothing.
-    producer: Mutex<Option<FutureProducer>>,
+    /// What is left of an attempt's time once a record has had its own.
+    spare_time: Duration,
 }
 
 impl Sender {
@@ -88,24 +90,46 @@ impl Sender {
             defaults.extend([("sasl.username", decoded(user)), ("sasl.password", decoded(password))]);
         }
         let defaults: Vec<_> = defaults.iter().map(|(name, value)| (*name, value.as_str())).collect();
-        let fixed = [("bootstrap.servers", address.brokers), ("enable.idempotence", "true"), ("acks", "all")];
+        let fixed = [
+            ("bootstrap.servers", address.brokers),
+            ("enable.idempotence", "true"),
+            ("acks", "all"),
+            // Each of these would hide a record's fate.
+            ("delivery.report.only.error", "false"),
+            ("test.mock.num.brokers", "0"),
+        ];
         let config = client::config(&defaults, &queue.kafka, &fixed)?;
-        Ok(Self { config, topic: address.topic.into(), headers: queue.headers.clone(), producer: Mutex::default() })
-    }
-
-    fn producer(&self) -> KafkaResult<FutureProducer> {
-        let mut producer = self.producer.lock();
-        match producer.clone().filter(|producer| producer.client().fatal_error().is_none()) {
-            Some(sound) => Ok(sound),
-            None => self.config.create().map(|made| producer.insert(made).clone()),
-        }
+        let mut unbatched = config.clone();
+        unbatched.set("batch.num.messages", "1");
+        Ok(Self {
+            topic: Topic::new(config, address.topic),
+            topic_unbatched: Topic::new(unbatched, address.topic),
+            headers: queue.headers.clone(),
+            spare_time: queue.timeout - queue.connect_timeout(),
+        })
     }
 
     async fn send(self: Arc<Self>, delivery: Delivery) -> Report {
-        let own = match delivery.headers_for_its_queue() {
-            Ok(own) => own,
-            Err(why) => return Report::unsendable(&why),
+        let headers = match self.headers_of(&delivery) {
+            Ok(headers) => headers,
+            Err(why) => return Report::new(Ending::Unsendable, &why),
         };
+        let last_start = Instant::now() + self.spare_time;
+        let report = produce(&self.topic, &delivery, headers.clone(), last_start).await;
+        // A broker refuses a whole batch for the sake of one record. Only a record that is refused alone is at fault.
+        match report {
+            Err(_) if Instant::now() >= last_start => {
+                Report::new(Ending::Failed, "the broker refused the record's batch")
+            }
+            Err(_) => produce(&self.topic_unbatched, &delivery, headers, last_start)
+                .await
+                .unwrap_or_else(|refusal| Report::new(Ending::Rejected, &refusal.to_string())),
+            Ok(report) => report,
+        }
+    }
+
+    fn headers_of(&self, delivery: &Delivery) -> Result<OwnedHeaders, String> {
+        let own = delivery.headers_for_its_queue()?;
         let queues = self.headers.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
         let ours = [
             ("content-type", Some(delivery.content_type())),
@@ -114,27 +138,49 @@ impl Sender {
         ];
         let headers = own.iter().map(|(name, value)| (name.as_str(), Some(value.as_str()))).chain(queues).chain(ours);
         let headers = headers.filter(|(_, value)| value.is_some()).map(|(key, value)| Header { key, value });
-        let mut record = FutureRecord::<str, _>::to(&self.topic).payload(delivery.payload());
-        (record.key, record.headers) =
-            (delivery.ordering_key(), Some(headers.fold(OwnedHeaders::new(), OwnedHeaders::insert)));
-        let accepted = self.producer().and_then(|producer| producer.send_result(record).map_err(|(error, _)| error));
-        match accepted {
-            Err(error) => failed(&error, false),
-            Ok(sending) => match sending.await {
-                Ok(Ok(_)) => Report::new(Verdict::SUCCESS, None, ""),
-                Ok(Err((error, _))) => failed(&error, true),
-                Err(_) => Report::unknown("the producer was closed"),
-            },
-        }
+        Ok(headers.fold(OwnedHeaders::new(), OwnedHeaders::insert))
     }
 }
 
-fn failed(error: &KafkaError, may_have_left: bool) -> Report {
-    let verdict = match error.rdkafka_error_code() {
-        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidRecord) => Verdict::PERMANENT,
-        Some(Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed) => Verdict::REFUSED,
-        _ if may_have_left => return Report::unknown(&error.to_string()),
-        _ => Verdict::REFUSED,
+/// Fails if the record, or another in its batch, was refused. The record is handed over by `last_start` or not at all.
+async fn produce(
+    topic: &Topic,
+    delivery: &Delivery,
+    headers: OwnedHeaders,
+    last_start: Instant,
+) -> Result<Report, KafkaError> {
+    let producer = match topic.producer(last_start).await {
+        Ok(producer) => producer,
+        Err(why) => return Ok(Report::new(Ending::Unavailable, &why)),
     };
-    Report::new(verdict, None, &error.to_string())
+    let mut record = FutureRecord::<str, _>::to(&topic.name).payload(delivery.payload()).headers(headers);
+    record.key = delivery.ordering_key();
+    let (error, may_have_left) = match producer.send_result(record).map_err(|(error, _)| error) {
+        Err(error) => (error, false),
+        Ok(sending) => match sending.await {
+            Ok(Ok(_)) => return Ok(Report::new(Ending::Delivered, "")),
+            Ok(Err((error, _))) => (error, true),
+            Err(_) => return Ok(Report::new(Ending::Unknown, "the producer was closed")),
+        },
+    };
+    let ending = match error.rdkafka_error_code() {
+        Some(
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidRecord | Code::InvalidDifferentRecord,
+        ) => {
+            return Err(error);
+        }
+        Some(
+            Code::UnknownTopic
+            | Code::UnknownTopicOrPartition
+            | Code::UnknownPartition
+            | Code::TopicAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::NotEnoughReplicas
+            | Code::InvalidTimestamp,
+        ) => Ending::Unavailable,
+        _ if may_have_left => Ending::Unknown,
+        _ => Ending::Unavailable,
+    };
+    topic.doubt();
+    Ok(Report::new(ending, &error.to_string()))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, Response};
-use steadfast::internal::{Driver, GuardSize, keep_a_tenth};
+use steadfast::internal::{Driver, GuardSize, keep_a_tenth, timeout_at};
 use steadfast::{Context, HoldSettings, InvalidSetting, Policy, Stop};
 use steadfast_http::internal::{
     Admitted, Failure, HttpCall, NoWork, PROXY_STATUS, Problem, TlsFiles, drop_times, is_grpc, pass_up,
@@ -14,7 +14,7 @@ use steadfast_http::{Answer, BoxError, Guard, Rules};
 use steadfast_idempotency::Scope;
 use steadfast_idempotency::internal::{Front, Reading};
 use steadfast_store::internal::Store;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use crate::UpstreamSettings;

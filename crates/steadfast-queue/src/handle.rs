@@ -7,7 +7,12 @@ use serde::Serialize;
 use steadfast_store::internal::Store;
 use tokio::sync::Notify;
 
+use crate::scheduler::Scheduler;
+use crate::scheduler::decision::{Decision, Fate};
+use crate::scheduler::plan::LaneName;
 use crate::{Job, Queue};
+
+const MAX_LISTED_LANES: usize = 100;
 
 /// What this process has done in a queue.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -16,6 +21,8 @@ pub struct Live {
     pub attempts: BTreeMap<&'static str, u64>,
     /// The receivers whose breakers are open.
     pub open_breakers: Vec<String>,
+    /// The receivers whose jobs wait by the receiver's own fault, each with the cause.
+    pub problems: BTreeMap<String, String>,
 }
 
 /// A queue, as the rest of its process sees it.
@@ -36,5 +43,50 @@ impl Handle {
     /// What this process has done.
     pub fn live(&self) -> Live {
         self.live.lock().clone()
+    }
+
+    /// Counts and logs results that have been stored.
+    pub(crate) fn count(&self, stored: &[Decision]) {
+        let (dependency, mut live) = (&self.queue.name, self.live.lock());
+        for Decision { hold, fate, status, attempts, reason, .. } in stored {
+            let job = hold.id;
+            let outcome = match fate {
+                Fate::Done if reason.is_some() => {
+                    tracing::warn!(target: "steadfast", dependency, job, "a job is done, but not for all its recipients");
+                    "done"
+                }
+                Fate::Done => "done",
+                Fate::Retry(_) => {
+                    tracing::info!(target: "steadfast", dependency, job, status, attempts, "a job will be retried");
+                    "retry"
+                }
+                Fate::Dead => {
+                    tracing::warn!(target: "steadfast", dependency, job, status, reason, "a job is dead");
+                    "dead"
+                }
+            };
+            *live.attempts.entry(outcome).or_default() += 1;
+        }
+    }
+
+    /// Copies the state of the lanes, and logs each receiver that has begun to hold up its jobs.
+    pub(crate) fn show_lanes(&self, scheduler: &Scheduler) {
+        let problems = scheduler.problems().take(MAX_LISTED_LANES);
+        let problems = BTreeMap::from_iter(problems.map(|(lane, cause)| (receiver(lane), cause.to_owned())));
+        let (dependency, mut live) = (&self.queue.name, self.live.lock());
+        for (receiver, cause) in problems.iter().filter(|(receiver, _)| !live.problems.contains_key(*receiver)) {
+            tracing::warn!(target: "steadfast", dependency, receiver, cause, "a receiver takes no jobs, so they wait");
+        }
+        live.problems = problems;
+        live.open_breakers = scheduler.open_breakers().take(MAX_LISTED_LANES).map(receiver).collect();
+    }
+}
+
+/// A lane's name, without any secret that its URL holds.
+fn receiver(lane: &LaneName) -> String {
+    match &*String::from_utf8_lossy(lane) {
+        "" => "(the queue's url)".into(),
+        origin if origin.contains("//") => crate::delivery::address::redact(origin),
+        destination => destination.into(),
     }
 }

@@ -5,48 +5,35 @@ use std::time::Duration;
 
 use sqlx::Transaction;
 use steadfast::Key;
-use steadfast_store::internal::{Row, Sql, Store, Value};
-use steadfast_store::{Database, args, sql};
+use steadfast_store::Database;
+use steadfast_store::internal::Store;
 
-use crate::Error;
-use crate::Queue;
-use crate::address::{header_map, parse_url};
+use crate::delivery::address::{header_map, parse_url};
+use crate::delivery::sender::{NOWHERE, ONLY_ITS_OWN, TWO_RECEIVERS};
 use crate::queue::{NAME_RULE, is_name};
+use crate::storage::destinations::Destinations;
+use crate::storage::jobs;
+use crate::{Error, Queue};
 
 /// The most bytes in a payload.
 pub const MAX_PAYLOAD: usize = 10 << 20;
 const MAX_LABEL: usize = 255;
 
-const INSERT: Sql = sql!(
-    "INSERT INTO steadfast_outbox
-       (queue, idempotency_key, payload_bytes, url, destination, content_type, headers, ordering_key, traceparent, trusted, run_at)
-     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10,"
-       ["(julianday('now') - 2440587.5) * 86400000 + $11)", "clock_timestamp() + $11 * interval '1 millisecond')"]
-    "ON CONFLICT DO NOTHING RETURNING id"
-);
-
-const FIRST: Sql = sql!(
-    "SELECT id, coalesce(payload_bytes," ["CAST(payload AS BLOB)", "convert_to(payload, 'UTF8')"] ") = $3
-                AND coalesce(url, '') = coalesce($4, '') AND coalesce(destination, '') = coalesce($5, '') AS same,
-            state = 'dead' AS dead
-     FROM steadfast_outbox WHERE queue = $1 AND idempotency_key = $2"
-);
-
 /// Work to be added to a queue.
 #[derive(Clone)]
 #[must_use = "a job does nothing until it is enqueued"]
 pub struct Job {
-    queue: String,
-    payload: Vec<u8>,
-    content_type: String,
-    url: Option<String>,
-    destination: Option<String>,
-    headers: BTreeMap<String, String>,
-    key: Option<Key>,
-    ordering_key: Option<String>,
-    delay: Option<Duration>,
-    traceparent: Option<String>,
-    trusted: bool,
+    pub(crate) queue: String,
+    pub(crate) payload: Vec<u8>,
+    pub(crate) content_type: String,
+    pub(crate) url: Option<String>,
+    pub(crate) destination: Option<String>,
+    pub(crate) headers: BTreeMap<String, String>,
+    pub(crate) key: Option<Key>,
+    pub(crate) ordering_key: Option<String>,
+    pub(crate) delay: Option<Duration>,
+    pub(crate) traceparent: Option<String>,
+    pub(crate) trusted: bool,
 }
 
 /// Adds a job in the application's own transaction, and gives its id. It is delivered if and when that commits.
@@ -138,11 +125,7 @@ impl Job {
 
     async fn add_on<DB: Database>(self, connection: &mut DB::Connection) -> Result<i64, Error> {
         self.check(true)?;
-        let mut conn = DB::conn(connection);
-        match conn.run(INSERT, self.values()).await?.first() {
-            Some(row) => Ok(row.get("id")?),
-            None => first(conn.run(FIRST, self.identity()).await?),
-        }
+        jobs::insert_on(&mut DB::conn(connection), &self).await
     }
 
     /// Says that its URL comes from the operator's own settings.
@@ -157,27 +140,18 @@ impl Job {
         self.check(queue.allow_private || self.trusted)?;
         let has_receiver = self.url.is_some() || self.destination.is_some();
         let receiver = match &self.destination {
-            _ if has_receiver && !queue.sends_http() => Err(crate::sender::ONLY_ITS_OWN.into()),
-            Some(name) => match crate::destinations::Destinations(store).get(name).await? {
+            _ if has_receiver && !queue.sends_http() => Err(ONLY_ITS_OWN.into()),
+            Some(name) => match Destinations(store).get(name).await? {
                 Some(found) => {
                     found.parse(queue.allow_private).map(drop).map_err(|why| format!("its destination's {why}"))
                 }
                 None => Err(format!("there is no destination {name}; add it with `steadfast destinations set`")),
             },
-            None if !has_receiver && queue.url.is_none() => Err(crate::sender::NOWHERE.into()),
+            None if !has_receiver && queue.url.is_none() => Err(NOWHERE.into()),
             None => Ok(()),
         };
         receiver.map_err(Error::InvalidJob)?;
-        if let Some(row) = store.write(INSERT, self.values()).await?.first() {
-            return Ok(row.get("id")?);
-        }
-        match store.read(FIRST, self.identity()).await? {
-            // A deferred call's 202 would promise a delivery that will not come.
-            rows if self.trusted && rows.iter().any(|row| row.flag("dead").unwrap_or(false)) => {
-                Err(Error::InvalidJob("the job that has its key is dead".into()))
-            }
-            rows => first(rows),
-        }
+        jobs::insert(store, &self).await
     }
 
     fn check(&self, allow_private: bool) -> Result<(), Error> {
@@ -188,7 +162,7 @@ impl Job {
         let checks = [
             (is_name(&self.queue), &*format!("queue {NAME_RULE}")),
             (self.destination.as_deref().is_none_or(is_name), &*format!("destination {NAME_RULE}")),
-            (self.url.is_none() || self.destination.is_none(), crate::sender::TWO_RECEIVERS),
+            (self.url.is_none() || self.destination.is_none(), TWO_RECEIVERS),
             (is_label(&self.content_type), "content_type must be 1 to 255 bytes of text"),
             (self.ordering_key.iter().all(is_label), "ordering_key must be 1 to 255 bytes of text"),
             (self.traceparent.iter().all(is_label), "traceparent must be 1 to 255 bytes of text"),
@@ -199,36 +173,6 @@ impl Job {
         header_map(&self.headers).map_err(|problem| Error::InvalidJob(format!("headers {problem}")))?;
         self.url.iter().try_for_each(|url| parse_url(url, allow_private).map(drop)).map_err(Error::InvalidJob)
     }
-
-    fn identity(&self) -> Vec<Value> {
-        args![
-            &self.queue,
-            self.key.as_ref().map(Key::as_str),
-            &self.payload[..],
-            self.url.as_ref(),
-            self.destination.as_ref()
-        ]
-    }
-
-    fn values(&self) -> Vec<Value> {
-        let headers = (!self.headers.is_empty()).then(|| serde_json::json!(self.headers).to_string());
-        let mut values = self.identity();
-        values.extend(args![
-            &self.content_type,
-            headers,
-            self.ordering_key.as_ref(),
-            self.traceparent.as_ref(),
-            self.trusted
-        ]);
-        values.push(self.delay.map_or(Value::Int(None), Value::from));
-        values
-    }
-}
-
-/// The job that had the key first. It can have been deleted in the moment since, and the caller may then try again.
-fn first(rows: Vec<Row>) -> Result<i64, Error> {
-    let row = rows.first().ok_or(steadfast_store::Error::from(sqlx::Error::RowNotFound))?;
-    if row.flag("same")? { Ok(row.get("id")?) } else { Err(Error::KeyReused) }
 }
 
 impl std::fmt::Debug for Job {

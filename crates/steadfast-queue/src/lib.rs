@@ -36,28 +36,16 @@
 //! Either feature turns on rustls with aws-lc, and trusts the system's certificates.
 #![cfg_attr(not(all(feature = "http", feature = "smtp")), allow(unused))]
 
-mod address;
-mod decision;
 mod delivery;
-mod destinations;
 mod dispatcher;
-#[cfg(feature = "smtp")]
-mod email;
 mod error;
 mod handle;
 mod job;
-mod lanes;
-mod leases;
-mod operator;
-mod ordering;
 mod queue;
-mod rate;
-mod sender;
-mod signature;
-mod survey;
-mod upkeep;
-#[cfg(feature = "http")]
-mod webhook;
+mod scheduler;
+#[cfg(all(test, feature = "postgres", feature = "sqlite"))]
+mod simulation;
+mod storage;
 mod worker;
 
 pub use delivery::{Delivery, Outcome};
@@ -71,11 +59,12 @@ pub use worker::Worker;
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::address::redact;
-    pub use crate::delivery::{Deliver, Report};
-    pub use crate::destinations::{Destination, Destinations};
+    pub use crate::delivery::Deliver;
+    pub use crate::delivery::address::redact;
     pub use crate::handle::{Handle, Live};
     pub use crate::job::MAX_PAYLOAD;
-    pub use crate::operator::{Counts, Filter, Operator, State};
     pub use crate::queue::{NAME_RULE, is_name};
+    pub use crate::scheduler::report::{Ending, Report};
+    pub use crate::storage::destinations::{Destination, Destinations};
+    pub use crate::storage::operator::{Counts, Filter, Operator, State};
 }

@@ -7,6 +7,7 @@ use steadfast_http::Rules;
 use steadfast_http::internal::TlsFiles;
 
 const MAX_CONCURRENCY: u32 = 10_000;
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A queue's name and settings. A name alone converts to one with the defaults.
 #[derive(Clone)]
@@ -20,7 +21,8 @@ pub struct Queue {
     pub max_age: Duration,
     /// The most attempts for one job. Default: 200.
     pub attempts: u32,
-    /// The time for one attempt. Default: 15 s.
+    /// The time for one attempt. Default: 15 s, and for each step of a mail the time that RFC 5321 gives it.
+    /// The reply to a whole mail is always awaited for 10 minutes, since giving up sooner would send it twice.
     pub timeout: Duration,
     /// The delays between attempts. Default: from 1 s to 1 h.
     pub backoff: Backoff,
@@ -67,7 +69,7 @@ impl From<&str> for Queue {
             url: None,
             max_age: 72 * hour,
             attempts: 200,
-            timeout: Duration::from_secs(15),
+            timeout: DEFAULT_TIMEOUT,
             backoff,
             retry_on: [408, 425, 429].into_iter().chain(500..600).collect(),
             on_unknown: OnUnknown::Retry,

@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 use crate::delivery::Deliver;
 use crate::dispatcher::Dispatcher;
 use crate::handle::Handle;
-use crate::{Delivery, Error, Outcome, Queue, upkeep};
+use crate::storage::upkeep;
+use crate::{Delivery, Error, Outcome, Queue};
 
 /// Delivers the jobs of the queues that it is given, and of no other.
 #[must_use = "a worker does nothing until it is run"]

@@ -20,8 +20,7 @@ on_both!(
     a_line_is_purged_unsent_and_does_not_age_while_it_is_held_back,
     odd_rows_stop_no_worker,
     an_unknown_outcome_can_be_final,
-    a_job_waits_for_its_time_and_for_a_pause_and_is_deleted_when_done,
-    an_open_breaker_spends_no_attempts
+    a_job_waits_for_its_time_and_for_a_pause_and_is_deleted_when_done
 );
 
 struct Working {
@@ -204,8 +203,8 @@ async fn a_worker_that_lost_its_lease_cannot_write_a_result_even_after_a_redrive
         },
     );
     until("it runs", async || counts(&store).await.running == 1).await;
-    db.execute("UPDATE steadfast_outbox SET due_at = 0").await;
-    until("its lease is lost", async || counts(&store).await.dead == 1).await;
+    // This is what another worker stores when it finds the lease of a last attempt expired.
+    db.execute("UPDATE steadfast_outbox SET state = 'dead', fence = fence + 1").await;
     Operator(&store).redrive("q", &Filter::default(), false, false).await.unwrap();
     let _successor = work(&store, |queue| queue.timeout = hour, |_| std::future::pending());
     until("it runs again", async || counts(&store).await.running == 1).await;
@@ -245,24 +244,6 @@ async fn a_job_waits_for_its_time_and_for_a_pause_and_is_deleted_when_done(db: D
     Operator(&store).pause("q", false).await.unwrap();
     until("two are left", async || db.number("SELECT count(*) FROM steadfast_outbox").await == 2).await;
     assert_eq!(std::collections::BTreeSet::from_iter(log.all()), ["past".into(), "soon".into()].into());
-}
-
-async fn an_open_breaker_spends_no_attempts(db: Db) {
-    let (store, log) = (db.store().await, Log::default());
-    for _ in 0..30 {
-        add(&store, job("x")).await;
-    }
-    let worker = Worker::on(store.clone()).handle(
-        Queue::with("q", |queue| (queue.backoff.base, queue.backoff.cap) = (ms(50), ms(100))),
-        log.then(Outcome::Retry("down".into())),
-    );
-    let handle = worker.handles().remove(0);
-    let _working = tokio::spawn(worker.run(std::future::pending()));
-    until("the breaker opens", async || !handle.live().open_breakers.is_empty()).await;
-    until("all wait", async || counts(&store).await.oldest_due_seconds > 0.3).await;
-    let before = log.all().len();
-    until("they have waited on", async || counts(&store).await.oldest_due_seconds > 1.3).await;
-    assert!(log.all().len() - before < 10);
 }
 
 async fn a_line_is_purged_unsent_and_does_not_age_while_it_is_held_back(db: Db) {
@@ -342,4 +323,26 @@ async fn no_job_is_claimed_while_many_results_cannot_be_stored() {
         until("all are done", async || db.number(done).await == 1000).await;
         assert_eq!(log.all().len(), 1000);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn a_purge_spares_a_job_that_is_redriven_after_it_was_listed() {
+    let db = Db::postgres().await;
+    let store = db.store().await;
+    add(&store, job("x")).await;
+    db.execute("UPDATE steadfast_outbox SET state = 'dead'").await;
+    // The purge lists the job, and then waits for the queue's row.
+    let mut lock = db.session("BEGIN; INSERT INTO steadfast_queues (name) VALUES ('q')").await;
+    let redrive = async {
+        let waiting =
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        until("the purge waits", async || db.number(waiting).await == 1).await;
+        let redriven = Operator(&store).redrive("q", &Filter::default(), false, false).await.unwrap();
+        lock.execute("COMMIT").await;
+        redriven
+    };
+    let (operator, dead) = (Operator(&store), Filter { state: Some(State::Dead), ..Filter::default() });
+    let (purged, redriven) = tokio::join!(operator.purge("q", &dead, false), redrive);
+    assert_eq!((purged.unwrap(), redriven, counts(&store).await.waiting), (0, 1, 1));
 }

@@ -29,6 +29,7 @@ pub enum Row {
     Postgres(sqlx::postgres::PgRow),
 }
 
+/// A statement with its arguments.
 macro_rules! bound {
     ($text:expr, $args:expr) => {
         $args.into_iter().fold(sqlx::query($text), |query, value| match value {
@@ -38,6 +39,7 @@ macro_rules! bound {
         })
     };
 }
+pub(crate) use bound;
 
 impl Conn<'_> {
     /// Which database it is to.

@@ -7,7 +7,7 @@ use crate::store::Store;
 
 /// `sqlx::Sqlite` or `sqlx::Postgres`.
 pub trait Database: sqlx::Database + sealed::Sealed {
-    /// SQLite takes its lock at the start, since a reader that turns writer fails without waiting.
+    /// Begins a transaction in which an application's own code runs. It keeps the application's isolation level.
     #[doc(hidden)]
     const BEGIN: &'static str;
 
@@ -28,6 +28,7 @@ mod sealed {
 
 #[cfg(feature = "sqlite")]
 impl Database for sqlx::Sqlite {
+    // The lock is taken at the start, since a reader that turns writer fails without waiting.
     const BEGIN: &'static str = "BEGIN IMMEDIATE";
 
     fn conn(connection: &mut sqlx::SqliteConnection) -> Conn<'_> {
@@ -42,7 +43,7 @@ impl Database for sqlx::Sqlite {
 
 #[cfg(feature = "postgres")]
 impl Database for sqlx::Postgres {
-    const BEGIN: &'static str = "BEGIN";
+    const BEGIN: &'static str = crate::postgres::BEGIN_FOR_AN_APPLICATION;
 
     fn conn(connection: &mut sqlx::PgConnection) -> Conn<'_> {
         Conn::Postgres(connection)

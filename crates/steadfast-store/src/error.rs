@@ -10,6 +10,12 @@ pub enum Error {
     /// The database did not answer in time.
     #[error("the database did not answer in time")]
     Timeout,
+    /// A commit was sent, and no answer to it came. It may or may not have taken effect.
+    #[error("the database may or may not have committed: {0}")]
+    CommitUnknown(#[source] Box<Error>),
+    /// The database takes no writes. It may be a standby, or the old primary after a switchover.
+    #[error("the database is read-only; it may be a standby, or the old primary after a switchover")]
+    ReadOnly,
     /// The tables were written by a newer release.
     #[error("its tables have format {found}, and this release knows up to {known}; run a newer release")]
     #[non_exhaustive]
@@ -41,6 +47,28 @@ impl Error {
     /// A statement failed earlier in this PostgreSQL transaction, so it can only roll back.
     pub fn is_aborted_transaction(&self) -> bool {
         self.code().as_deref() == Some("25P02")
+    }
+
+    /// Another transaction got in the way, at an isolation level above read committed. A new one may succeed.
+    pub fn is_serialization_failure(&self) -> bool {
+        self.code().as_deref() == Some("40001")
+    }
+
+    /// The server that this connection leads to takes no writes.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Self::ReadOnly) || self.code().as_deref() == Some("25006")
+    }
+
+    /// A connection failed in a way that a certificate which has been replaced would explain.
+    pub(crate) fn may_be_about_certificates(&self) -> bool {
+        matches!(self, Self::Database(sqlx::Error::Tls(_) | sqlx::Error::Io(_)))
+            || self.code().as_deref() == Some("28000")
+    }
+
+    /// The statement waited for a lock that it did not get.
+    pub(crate) fn is_about_a_lock(&self) -> bool {
+        const BUSY: u16 = 5;
+        self.sqlite_code() == Some(BUSY) || matches!(self.code().as_deref(), Some("55P03" | "40P01"))
     }
 
     /// The values were refused, so the same statement may succeed with others.

@@ -2,19 +2,30 @@
 //! and the single statements among them share a transaction and its flush to disk.
 #![cfg(feature = "sqlite")]
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use sqlx::{Sqlite, SqlitePool};
+use steadfast::internal::{timeout, timeout_at};
 use tokio::sync::{OwnedMutexGuard, Semaphore, oneshot};
+use tokio::time::Instant;
 
 use crate::connection::{Conn, Row};
 use crate::sql::{Sql, Value};
+use crate::store::PATIENCE;
 use crate::{Database, Error};
 
-/// Further statements wait to join the next group.
-const MAX_GROUP: usize = 1024;
+/// Further statements wait for room.
+const MAX_WAITING: usize = 1024;
+/// A group takes no further statement once it has this many bytes, so that its commit is short.
+const MAX_GROUP_BYTES: usize = 16 << 20;
+/// How long a caller waits once its statement is running, and can no longer be withdrawn.
+const COMMIT_TIME: Duration = Duration::from_secs(30);
+/// For how long a write that the disk refused makes the store unhealthy.
+const DISK_ERROR_COUNTS_FOR: Duration = Duration::from_secs(10);
 
 static WRITERS: Mutex<Vec<(PathBuf, Weak<SoleWriter>)>> = Mutex::new(Vec::new());
 
@@ -24,7 +35,33 @@ type Reply = oneshot::Sender<Result<Vec<Row>, Error>>;
 pub struct SoleWriter {
     turn: Arc<tokio::sync::Mutex<()>>,
     room: Semaphore,
-    waiting: Mutex<Vec<(Sql, Vec<Value>, Reply)>>,
+    waiting: Mutex<Waiting>,
+    disk_error: Mutex<Option<(Instant, String)>>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    /// By their numbers, which is the order of their arrival.
+    statements: BTreeMap<u64, (Sql, Vec<Value>, Reply)>,
+    next_number: u64,
+    /// A task is on its way to take a group.
+    is_served: bool,
+}
+
+/// A statement's place among the waiting. Dropping it withdraws a statement that has not begun to run.
+struct Place<'a>(&'a SoleWriter, u64);
+
+impl Place<'_> {
+    /// Says whether the statement was still waiting, and so will never run.
+    fn withdraw(&self) -> bool {
+        self.0.waiting.lock().statements.remove(&self.1).is_some()
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
 }
 
 impl std::fmt::Debug for SoleWriter {
@@ -39,8 +76,8 @@ impl SoleWriter {
         writers.retain(|(_, writer)| writer.strong_count() > 0);
         writers.iter().filter(|(known, _)| *known == file).find_map(|(_, writer)| writer.upgrade()).unwrap_or_else(
             || {
-                let writer =
-                    Arc::new(Self { turn: Arc::default(), room: Semaphore::new(MAX_GROUP), waiting: Mutex::default() });
+                let (turn, waiting, disk_error) = Default::default();
+                let writer = Arc::new(Self { turn, room: Semaphore::new(MAX_WAITING), waiting, disk_error });
                 writers.push((file, Arc::downgrade(&writer)));
                 writer
             },
@@ -51,54 +88,106 @@ impl SoleWriter {
         self.turn.clone().lock_owned().await
     }
 
+    pub(crate) fn notice(&self, error: &Error) {
+        const IO_ERROR: u16 = 10;
+        const FULL: u16 = 13;
+        if matches!(error.sqlite_code(), Some(IO_ERROR | FULL)) {
+            let cause = format!("{error}; the disk may be full, or the file may have reached a size limit");
+            *self.disk_error.lock() = Some((Instant::now(), cause));
+        }
+    }
+
+    pub(crate) fn recent_disk_error(&self) -> Option<String> {
+        let (at, cause) = self.disk_error.lock().clone()?;
+        (at.elapsed() < DISK_ERROR_COUNTS_FOR).then_some(cause)
+    }
+
+    /// Runs one statement and commits it. Every error but [`Error::CommitUnknown`] means that it had no effect.
     pub(crate) async fn write(
         self: &Arc<Self>,
         pool: &SqlitePool,
         sql: Sql,
         args: Vec<Value>,
     ) -> Result<Vec<Row>, Error> {
-        let (_room, (reply, replied)) = (self.room.acquire().await, oneshot::channel());
-        {
+        let give_up = Instant::now() + PATIENCE;
+        let _room = timeout_at(give_up, self.room.acquire()).await.map_err(|_| Error::Timeout)?;
+        let (reply, mut replied) = oneshot::channel();
+        let place = {
             let mut waiting = self.waiting.lock();
-            if waiting.is_empty() {
-                tokio::spawn(self.clone().commit_group(pool.clone()));
+            let number = waiting.next_number;
+            waiting.next_number += 1;
+            waiting.statements.insert(number, (sql, args, reply));
+            if !std::mem::replace(&mut waiting.is_served, true) {
+                tokio::spawn(self.clone().commit_groups(pool.clone()));
             }
-            if waiting.len() >= MAX_GROUP {
-                waiting.retain(|(.., reply)| !reply.is_closed());
-            }
-            waiting.push((sql, args, reply));
-        }
-        replied.await.unwrap_or(Err(sqlx::Error::WorkerCrashed.into()))
+            Place(self, number)
+        };
+        let answer = match timeout_at(give_up, &mut replied).await {
+            Ok(answer) => answer.ok(),
+            Err(_) if place.withdraw() => return Err(Error::Timeout),
+            Err(_) => timeout(COMMIT_TIME, replied).await.ok().and_then(Result::ok),
+        };
+        answer.unwrap_or_else(|| Err(Error::CommitUnknown(Error::Timeout.into())))
     }
 
-    async fn commit_group(self: Arc<Self>, pool: SqlitePool) {
-        let _turn = self.turn().await;
-        let begun = pool.begin_with(Sqlite::BEGIN).await;
-        // A statement whose caller has given up was reported as failed, and must not run now.
-        let group = std::mem::take(&mut *self.waiting.lock()).into_iter().filter(|(.., reply)| !reply.is_closed());
-        let (statements, replies): (Vec<_>, Vec<_>) = group.map(|(sql, args, reply)| ((sql, args), reply)).unzip();
-        let committed = async {
-            let (mut tx, mut results) = (begun?, Vec::new());
-            for (sql, args) in statements {
-                const CONSTRAINT: u16 = 19;
-                match Conn::Sqlite(&mut tx).run(sql, args).await {
-                    // Any other error, such as a full disk, may have rolled the whole transaction back.
-                    Err(error) if error.sqlite_code() != Some(CONSTRAINT) => return Err(error),
-                    result => results.push(result),
+    async fn commit_groups(self: Arc<Self>, pool: SqlitePool) {
+        loop {
+            let _turn = self.turn().await;
+            let begun = pool.begin_with(Sqlite::BEGIN).await;
+            let (group, more_wait) = self.take_group();
+            let (statements, replies): (Vec<_>, Vec<_>) =
+                group.into_iter().map(|(sql, args, reply)| ((sql, args), reply)).unzip();
+            match async { commit(begun?, statements).await }.await {
+                Ok(results) => replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result))),
+                Err(error) => {
+                    self.notice(&error);
+                    replies.into_iter().for_each(|reply| drop(reply.send(Err(copy(&error)))));
                 }
             }
-            tx.commit().await?;
-            Ok(results)
-        };
-        match committed.await {
-            Ok(results) => replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result))),
-            Err(error) => replies.into_iter().for_each(|reply| {
-                let copy = match &error {
-                    Error::Database(sqlx::Error::PoolTimedOut) => sqlx::Error::PoolTimedOut,
-                    other => sqlx::Error::Io(std::io::Error::other(other.to_string())),
-                };
-                drop(reply.send(Err(copy.into())));
-            }),
+            if !more_wait {
+                return;
+            }
         }
     }
+
+    /// Also says whether any statement is left for a further group.
+    fn take_group(&self) -> (Vec<(Sql, Vec<Value>, Reply)>, bool) {
+        let (mut waiting, mut group, mut bytes) = (self.waiting.lock(), Vec::new(), 0);
+        while bytes < MAX_GROUP_BYTES
+            && let Some((_, statement)) = waiting.statements.pop_first()
+        {
+            bytes += statement.1.iter().map(Value::size).sum::<usize>();
+            group.push(statement);
+        }
+        waiting.is_served = !waiting.statements.is_empty();
+        (group, waiting.is_served)
+    }
+}
+
+async fn commit(
+    mut tx: sqlx::Transaction<'static, Sqlite>,
+    statements: Vec<(Sql, Vec<Value>)>,
+) -> Result<Vec<Result<Vec<Row>, Error>>, Error> {
+    const CONSTRAINT: u16 = 19;
+    let mut results = Vec::new();
+    for (sql, args) in statements {
+        match Conn::Sqlite(&mut tx).run(sql, args).await {
+            // Any other error, such as a full disk, may have rolled the whole transaction back.
+            Err(error) if error.sqlite_code() != Some(CONSTRAINT) => return Err(error),
+            result => results.push(result),
+        }
+    }
+    tx.commit().await?;
+    Ok(results)
+}
+
+/// A group's error, for one of its callers.
+fn copy(error: &Error) -> Error {
+    const FAILED_FLUSH: &str = "1034";
+    let copy = Error::from(match error {
+        Error::Database(sqlx::Error::PoolTimedOut) => sqlx::Error::PoolTimedOut,
+        other => sqlx::Error::Io(std::io::Error::other(other.to_string())),
+    });
+    // The pages are written by then, and a recovery may find them.
+    if error.code().as_deref() == Some(FAILED_FLUSH) { Error::CommitUnknown(copy.into()) } else { copy }
 }

@@ -23,8 +23,11 @@ mod database;
 mod digest;
 mod error;
 mod group_commit;
+mod health;
+mod location;
 mod migrations;
 mod open;
+mod postgres;
 mod sql;
 mod store;
 
@@ -37,8 +40,9 @@ pub use migrations::migrate;
 pub mod internal {
     pub use crate::connection::{Conn, Row};
     pub use crate::digest::digest;
+    pub use crate::location::Location;
     pub use crate::migrations::{FORMAT, migration_script};
-    pub use crate::open::Location;
-    pub use crate::sql::{Dialect, Sql, USE_INDEXES, Value};
+    pub use crate::postgres::USE_INDEXES;
+    pub use crate::sql::{Dialect, Sql, Value};
     pub use crate::store::{PATIENCE, Store, Writer, Writing};
 }

@@ -1,6 +1,9 @@
 //! The formats of the tables, and the way from each to the next. A released migration never changes.
 
+use std::time::Duration;
+
 use sqlx::Pool;
+use tokio::time::{Instant, sleep};
 
 use crate::connection::Row;
 use crate::sql::{Dialect, Sql};
@@ -16,7 +19,7 @@ macro_rules! migrations {
     };
 }
 
-const MIGRATIONS: &[Sql] = migrations!["1_keys", "2_queue", "3_sinks"];
+const MIGRATIONS: &[Sql] = migrations!["1_keys", "2_queue", "3_sinks", "4_recovery"];
 
 /// The format that this release reads and writes.
 pub const FORMAT: i64 = MIGRATIONS.len() as i64;
@@ -26,12 +29,18 @@ const HAS_RECORD: Sql = sql!([
     "SELECT 1 FROM pg_class WHERE relname = 'steadfast_migrations' AND pg_table_is_visible(oid)"
 ]);
 const FOUND: Sql = sql!("SELECT max(version) AS version FROM steadfast_migrations");
-/// SQLite's transaction is exclusive already.
+/// SQLite's transaction is exclusive already. On PostgreSQL, the application's writes queue behind a migration that
+/// waits for a table, so it waits only briefly and then tries again.
 const EXCLUDE_OTHERS: Sql = sql!([
     "SELECT 1",
-    "SET LOCAL lock_timeout = '60s'; SELECT pg_advisory_xact_lock(hashtext('steadfast_migrations'))"
+    "SELECT pg_advisory_xact_lock(hashtext('steadfast_migrations')); SET LOCAL lock_timeout = '500ms'"
 ]);
-const WRITE_NOTHING: Sql = sql!("DELETE FROM steadfast_keys WHERE 1 = 0");
+
+/// The time for one statement, which may build an index on a large table.
+const STATEMENT_TIME: Duration = Duration::from_secs(3600);
+/// For how long a migration tries to get its locks.
+const LOCK_TIME: Duration = Duration::from_secs(60);
+const PAUSE_FOR_OTHERS: Duration = Duration::from_millis(500);
 
 /// Creates steadfast's tables, or brings them up to date. Any number of processes may do this at once.
 ///
@@ -71,7 +80,17 @@ impl Store {
         if self.format().await? == FORMAT {
             return Ok(FORMAT);
         }
-        let mut tx = self.begin().await?;
+        let give_up = Instant::now() + LOCK_TIME;
+        loop {
+            match self.try_to_migrate().await {
+                Err(error) if error.is_about_a_lock() && Instant::now() < give_up => sleep(PAUSE_FOR_OTHERS).await,
+                ended => return ended,
+            }
+        }
+    }
+
+    async fn try_to_migrate(&self) -> Result<i64, Error> {
+        let mut tx = self.begin_for(STATEMENT_TIME).await?;
         let mut conn = tx.conn();
         conn.script(EXCLUDE_OTHERS).await?;
         let found =
@@ -80,10 +99,5 @@ impl Store {
             conn.script(migration).await?;
         }
         tx.commit().await.map(|()| found)
-    }
-
-    /// Fails unless the tables can be written. It takes no lock on SQLite for longer than a moment.
-    pub(crate) async fn check_writable(&self) -> Result<(), Error> {
-        Self::in_time(async { self.begin().await?.conn().script(WRITE_NOTHING).await }).await
     }
 }

@@ -28,13 +28,27 @@ impl Sql {
     }
 }
 
-/// Joins pieces of text into a statement. `now` is the database's clock in Unix milliseconds, and a piece written as
-/// `["for SQLite", "for PostgreSQL"]` differs between the two.
+/// Joins pieces of text into a statement. These pieces are special:
+///
+/// - `["for SQLite", "for PostgreSQL"]` differs between the two.
+/// - `now` is the database's clock in Unix milliseconds.
+/// - `(to_utf8 "column")` is a text as UTF-8 bytes, and `(from_utf8 "$1")` is such bytes as a text. Neither can fail,
+///   whatever the database's encoding.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! sql {
     (@sqlite now) => { "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)" };
     (@postgres now) => { "(date_part('epoch', statement_timestamp()) * 1000)::bigint" };
+    (@sqlite (to_utf8 $text:literal)) => { concat!("CAST(", $text, " AS BLOB)") };
+    (@postgres (to_utf8 $text:literal)) => {
+        concat!("CASE WHEN (SELECT getdatabaseencoding() = 'UTF8') THEN textsend(", $text, ") ELSE steadfast_to_utf8(", $text, ") END")
+    };
+    (@sqlite (from_utf8 $bytes:literal)) => { concat!("CAST(", $bytes, " AS TEXT)") };
+    (@postgres (from_utf8 $bytes:literal)) => {
+        concat!(
+            "CASE WHEN (SELECT getdatabaseencoding() = 'UTF8') THEN convert_from(", $bytes, ", 'UTF8') ELSE steadfast_from_utf8(", $bytes, ") END"
+        )
+    };
     (@sqlite [$sqlite:literal, $postgres:literal]) => { $sqlite };
     (@postgres [$sqlite:literal, $postgres:literal]) => { $postgres };
     (@$dialect:ident $text:literal) => { $text };
@@ -45,14 +59,6 @@ macro_rules! sql {
         }
     };
 }
-
-/// For a transaction on a table that grows or empties faster than its statistics follow, in which every statement has an
-/// index. A process that freezes in it loses its locks.
-pub const USE_INDEXES: Sql = Sql {
-    sqlite: "SELECT 1",
-    postgres: "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off;
-               SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '10s'",
-};
 
 /// The arguments of a statement.
 #[doc(hidden)]
@@ -70,6 +76,17 @@ pub enum Value {
     Text(Option<String>),
     /// `BLOB`, or `BYTEA`.
     Bytes(Option<Vec<u8>>),
+}
+
+impl Value {
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Int(_) => size_of::<i64>(),
+            Self::Text(text) => text.as_ref().map_or(0, String::len),
+            Self::Bytes(bytes) => bytes.as_ref().map_or(0, Vec::len),
+        }
+    }
 }
 
 macro_rules! convert {

@@ -34,13 +34,13 @@ pub enum Writing {
     Sqlite(Transaction<'static, sqlx::Sqlite>, Writer),
     /// On PostgreSQL.
     #[cfg(feature = "postgres")]
-    Postgres(Transaction<'static, sqlx::Postgres>),
+    Postgres(crate::postgres::Transaction),
 }
 
 impl Store {
     /// Gives `work` the store's [`PATIENCE`].
     pub async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        tokio::time::timeout(PATIENCE, work).await.unwrap_or(Err(Error::Timeout))
+        steadfast::internal::timeout(PATIENCE, work).await.unwrap_or(Err(Error::Timeout))
     }
 
     /// Which database it is.
@@ -55,30 +55,31 @@ impl Store {
 
     /// Runs one statement that only reads.
     pub async fn read(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
-        Self::in_time(self.run_alone(sql, args)).await
-    }
-
-    /// Runs one statement and commits it. Statements that come together share a flush to disk.
-    pub async fn write(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
-        #[cfg(feature = "sqlite")]
-        if let Self::Sqlite(pool, writer) = self {
-            return Self::in_time(writer.write(pool, sql, args)).await;
-        }
-        Self::in_time(self.run_alone(sql, args)).await
-    }
-
-    pub(crate) async fn run_alone(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
         match *self {
             #[cfg(feature = "sqlite")]
-            Self::Sqlite(ref pool, _) => Conn::Sqlite(&mut *pool.acquire().await?).run(sql, args).await,
+            Self::Sqlite(ref pool, _) => {
+                Self::in_time(async { Conn::Sqlite(&mut *pool.acquire().await?).run(sql, args).await }).await
+            }
             #[cfg(feature = "postgres")]
             Self::Postgres(ref pool) => {
-                let mut lent = Lent(Some(pool.acquire().await?));
-                let rows = Conn::Postgres(lent.0.as_mut().ok_or(sqlx::Error::PoolClosed)?).run(sql, args).await;
-                lent.0 = None;
-                rows
+                crate::postgres::run_alone(pool, sql, args).await.map_err(|error| match error {
+                    Error::CommitUnknown(cause) => *cause,
+                    other => other,
+                })
             }
         }
+    }
+
+    /// Runs one statement and commits it. Every error but [`Error::CommitUnknown`] means that it had no effect, and
+    /// never will. Statements that come together share a flush to disk.
+    pub async fn write(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
+        let written: Result<Vec<Row>, Error> = match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref pool, ref writer) => writer.write(pool, sql, args).await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(ref pool) => crate::postgres::run_alone(pool, sql, args).await,
+        };
+        written.inspect_err(|error| self.notice(error))
     }
 
     /// Runs a statement that deletes old rows, for ever. Its last argument is the size of a batch, and it returns a row
@@ -101,17 +102,24 @@ impl Store {
         }
     }
 
-    /// Begins a transaction.
+    /// Begins a transaction for steadfast's own statements.
     pub async fn begin(&self) -> Result<Writing, Error> {
+        self.begin_for(PATIENCE).await
+    }
+
+    /// As [`begin`](Self::begin), for a caller that waits this long for each statement.
+    pub async fn begin_for(&self, patience: Duration) -> Result<Writing, Error> {
         match *self {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(ref pool, _) => self.begin_on(pool).await.map(|(tx, writer)| Writing::Sqlite(tx, writer)),
             #[cfg(feature = "postgres")]
-            Self::Postgres(ref pool) => self.begin_on(pool).await.map(|(tx, _)| Writing::Postgres(tx)),
+            Self::Postgres(ref pool) => {
+                crate::postgres::Transaction::begin(pool, patience).await.map(Writing::Postgres)
+            }
         }
     }
 
-    /// Begins a typed transaction on the pool that this store was made from.
+    /// Begins a transaction for an application's code, on the pool that this store was made from.
     pub async fn begin_on<DB: Database>(&self, pool: &Pool<DB>) -> Result<(Transaction<'static, DB>, Writer), Error> {
         Self::in_time(async {
             let writer = match self {
@@ -135,27 +143,6 @@ impl Store {
     }
 }
 
-/// A connection whose statement has not ended. If its caller gives up, it keeps its place in the pool for a while, so
-/// that a stalled server is not sent ever more connections. Then it is closed, since the server may be gone.
-#[cfg(feature = "postgres")]
-struct Lent(Option<sqlx::pool::PoolConnection<sqlx::Postgres>>);
-
-#[cfg(feature = "postgres")]
-impl Drop for Lent {
-    fn drop(&mut self) {
-        if let (Some(mut connection), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(async move {
-                if tokio::time::timeout(Duration::from_secs(120), sqlx::Connection::ping(&mut *connection))
-                    .await
-                    .is_err()
-                {
-                    connection.close_on_drop();
-                }
-            });
-        }
-    }
-}
-
 impl Writing {
     /// Its connection.
     pub fn conn(&mut self) -> Conn<'_> {
@@ -163,7 +150,7 @@ impl Writing {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(ref mut tx, _) => Conn::Sqlite(tx),
             #[cfg(feature = "postgres")]
-            Self::Postgres(ref mut tx) => Conn::Postgres(tx),
+            Self::Postgres(ref mut tx) => tx.conn(),
         }
     }
 
@@ -173,7 +160,7 @@ impl Writing {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(tx, _writer) => Ok(tx.commit().await?),
             #[cfg(feature = "postgres")]
-            Self::Postgres(tx) => Ok(tx.commit().await?),
+            Self::Postgres(tx) => tx.commit().await,
         }
     }
 }

@@ -4,9 +4,9 @@
 
 use futures_util::future::join_all;
 use sqlx::migrate::{Migration, MigrationType, Migrator};
-use steadfast_store::internal::{FORMAT, Store, migration_script};
+use steadfast_store::internal::{Dialect, FORMAT, Store, migration_script};
 use steadfast_store::{Error, args, sql};
-use steadfast_testkit::{Cluster, Db, on_both};
+use steadfast_testkit::{Cluster, Db, on_both, until};
 
 on_both!(
     many_migrating_at_once_migrate_once,
@@ -87,5 +87,35 @@ async fn postgres_is_reached_over_verified_tls() {
     let with = |query: String| Db::at(format!("{}?{query}", cluster.url.replace("127.0.0.1", "localhost")));
     let verified = with(format!("sslmode=verify-full&sslrootcert={}", cluster.certificate().display()));
     assert_eq!(verified.number("SELECT count(*) FROM pg_stat_ssl WHERE ssl AND pid = pg_backend_pid()").await, 1);
-    assert!(with("sslmode=verify-full".into()).location().open(true).await.is_err());
+    let stranger = Cluster::start().await;
+    let (own, wrong) = (cluster.certificate(), stranger.certificate());
+    for (query, connects) in [
+        ("sslmode=verify-full".into(), false),
+        ("sslmode=require".into(), true),
+        (format!("sslmode=require&sslrootcert={}", own.display()), true),
+        (format!("sslmode=require&sslrootcert={}", wrong.display()), false),
+        (format!("sslmode=verify-ca&sslrootcert={}", wrong.display()), false),
+        ("sslrootcert=system".into(), false),
+    ] {
+        // The certificate is not for this address, which only verify-full minds.
+        let opened = Db::at(format!("{}?{query}", cluster.url)).location().open(true).await;
+        assert_eq!(opened.is_ok(), connects, "{query}: {opened:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn a_migration_that_waits_for_a_table_lets_the_applications_writes_through() {
+    let db = Db::postgres().await;
+    let (all, last) = (migration_script(Dialect::Postgres, 0), migration_script(Dialect::Postgres, 3));
+    db.execute(all.strip_suffix(&last).unwrap()).await;
+    let (mut reader, location) = (db.session("BEGIN; SELECT * FROM steadfast_outbox").await, db.location());
+    let application = async {
+        let waiting =
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        until("the migration waits", async || db.number(waiting).await == 1).await;
+        db.execute("INSERT INTO steadfast_outbox (queue) VALUES ('q')").await;
+        reader.execute("COMMIT").await;
+    };
+    assert_eq!(tokio::join!(location.open(true), application).0.unwrap().1, 3);
 }

@@ -52,8 +52,13 @@ impl Db {
     }
 
     pub async fn postgres() -> Self {
+        Self::postgres_with("").await
+    }
+
+    /// With these options of `CREATE DATABASE`.
+    pub async fn postgres_with(options: &str) -> Self {
         let name = format!("steadfast_test_{:x}", fastrand::u64(..));
-        Self::at(server()).execute(&format!("CREATE DATABASE {name}")).await;
+        Self::at(server()).execute(&format!("CREATE DATABASE {name} {options}")).await;
         let mut url = url::Url::parse(&server()).unwrap();
         url.set_path(&name);
         Self { url: url.into(), folder: None, name: Some(name) }
@@ -148,41 +153,5 @@ pub struct Outage(Session, String);
 impl Outage {
     pub async fn end(mut self) {
         self.0.execute(&self.1).await;
-    }
-}
-
-/// A PostgreSQL server of one test's own, which it may restart.
-pub struct Cluster {
-    pub url: String,
-    folder: TempDir,
-}
-
-fn control(action: &str, folder: &Path) -> String {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/postgres");
-    let output = std::process::Command::new(script).arg(action).arg(folder).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap().trim().into()
-}
-
-impl Cluster {
-    pub async fn start() -> Self {
-        let folder = TempDir::new().unwrap();
-        tokio::task::spawn_blocking(|| Self { url: control("start", folder.path()), folder }).await.unwrap()
-    }
-
-    /// Stops it as a crash would, and starts it again.
-    pub async fn restart(&self) {
-        let folder = self.folder.path().to_owned();
-        tokio::task::spawn_blocking(move || control("restart", &folder)).await.unwrap();
-    }
-
-    pub fn certificate(&self) -> PathBuf {
-        self.folder.path().join("server.crt")
-    }
-}
-
-impl Drop for Cluster {
-    fn drop(&mut self) {
-        control("stop", self.folder.path());
     }
 }

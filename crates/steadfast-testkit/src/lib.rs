@@ -5,20 +5,24 @@ mod browser;
 mod certificates;
 mod client;
 mod database;
+mod faulty_relay;
 pub mod grpc;
 mod kafka;
 mod relay;
 mod server;
+mod servers;
 
 use std::time::Duration;
 
 pub use browser::Browser;
 pub use certificates::Authority;
 pub use client::{Answered, Client, Timed, get, load, post, raw, timed_load};
-pub use database::{Cluster, Db, Outage, Session};
+pub use database::{Db, Outage, Session};
+pub use faulty_relay::FaultyRelay;
 pub use kafka::{Kafka, reading};
 pub use relay::Relay;
 pub use server::{Address, Port, Reply, Seen, Server, serve};
+pub use servers::{Cluster, Pooler, Postfix};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type AnyBody = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, BoxError>;

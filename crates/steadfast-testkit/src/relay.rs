@@ -35,6 +35,7 @@ impl Relay {
 
 async fn carry(mut client: TcpStream, target: String, loses: f64, mut rng: fastrand::Rng) -> std::io::Result<()> {
     let mut server = TcpStream::connect(target).await?;
+    [&client, &server].into_iter().try_for_each(|socket| socket.set_nodelay(true))?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
     let answers = async {
         let mut buffer = [0; 8192];

@@ -127,7 +127,11 @@ type Handler = Arc<dyn Fn(Request<Incoming>, usize) -> BoxFuture<'static, Reply>
 
 impl Port {
     pub fn with_tls(tls: Arc<rustls::ServerConfig>) -> Self {
-        Self { tls: Some(tls), ..Self::default() }
+        Self::default().tls(tls)
+    }
+
+    pub fn tls(self, tls: Arc<rustls::ServerConfig>) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     pub fn url(&self) -> String {
@@ -179,7 +183,7 @@ impl Port {
                 connections.spawn(converse(socket, tls.clone(), handler.clone(), connection));
             }
         });
-        Server { url, address, seen, _accepting: accepting }
+        Server { url, address, seen, accepting }
     }
 }
 
@@ -216,7 +220,7 @@ pub struct Server {
     pub url: String,
     pub address: SocketAddr,
     seen: Arc<Mutex<Vec<Seen>>>,
-    _accepting: JoinSet<()>,
+    accepting: JoinSet<()>,
 }
 
 impl Server {
@@ -237,6 +241,11 @@ impl Server {
             *free_at = seen.at.max(*free_at) + Duration::from_secs(1) / per_second;
             Reply::status(200).after(*free_at - seen.at)
         })
+    }
+
+    /// Returns once its port is free.
+    pub async fn stop(&mut self) {
+        self.accepting.shutdown().await;
     }
 
     pub fn seen(&self) -> Vec<Seen> {

@@ -92,6 +92,7 @@ mod settings;
 mod snapshot;
 mod stop;
 mod time;
+mod timeout;
 mod verdict;
 mod window;
 
@@ -126,5 +127,6 @@ pub mod internal {
     pub use crate::operation::{Ending, Operation, Turn};
     pub use crate::retry::{Next, Remaining, Safety};
     pub use crate::time::{Time, fresh_rng};
+    pub use crate::timeout::{TimedOut, timeout, timeout_at};
     pub use crate::verdict::{Health, Kind, Presence};
 }

@@ -13,6 +13,7 @@ use crate::endpoints::EndpointId;
 use crate::operation::{Ending, Operation, Turn};
 use crate::retry::Next;
 use crate::time::Time;
+use crate::timeout::grace;
 use crate::{Context, Policy, Stop, Verdict};
 
 /// The parts of a call that need no pinning. Dropping them frees whatever the call holds.
@@ -122,7 +123,15 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
                 if let Some(input_at) = self.operation.input_at() {
                     call.excuse(ticket, policy.time(input_at));
                 }
-                if policy.instant(call.expiry(ticket, policy.settings())) <= armed.deadline() {
+                let expiry = policy.instant(call.expiry(ticket, policy.settings()));
+                // A timer that is set past the expiry is the grace after a pause, which is given once.
+                if let Some(extended) =
+                    grace(expiry, tokio::time::Instant::now()).filter(|_| expiry == armed.deadline())
+                {
+                    armed.reset(extended);
+                    continue;
+                }
+                if expiry <= armed.deadline() {
                     return Poll::Ready(());
                 }
             }

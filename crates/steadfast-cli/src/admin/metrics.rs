@@ -29,7 +29,7 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
     status.inbound.iter().for_each(|route| page.inbound(route));
     page.gauge("tasks", "Tasks alive in the process", &[], status.tasks as f64);
     if let Some(up) = status.store_up {
-        page.gauge("store_up", "1 if the store answered", &[], up.into());
+        page.gauge("store_up", "1 if the store takes reads and writes", &[], up.into());
     }
     for (state, count) in
         status.held_keys.iter().flat_map(|held| [("running", held.running), ("unknown", held.unknown)])

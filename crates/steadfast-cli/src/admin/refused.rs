@@ -40,7 +40,14 @@ impl IntoResponse for Refused {
 impl From<steadfast_store::Error> for Refused {
     fn from(error: steadfast_store::Error) -> Self {
         tracing::warn!(target: "steadfast", "the store failed: {error}");
-        Self::new(503, "store_unavailable", "the store is unavailable or full; try again")
+        match error {
+            steadfast_store::Error::CommitUnknown(_) => Self::new(
+                503,
+                "outcome_unknown",
+                "the store did not answer the commit, so its outcome is unknown; repeat an enqueue only with the same Idempotency-Key",
+            ),
+            _ => Self::new(503, "store_unavailable", "the store is unavailable or full; try again"),
+        }
     }
 }
 

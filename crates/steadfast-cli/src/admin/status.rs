@@ -18,8 +18,10 @@ pub(super) struct Status {
     pub(super) tasks: usize,
     pub(super) outbound: Vec<Outbound>,
     pub(super) inbound: Vec<Inbound>,
-    /// Whether the store answered, if there is one. If not, its figures are left out.
+    /// Whether the store takes reads and writes, if there is one. Figures that cannot be read are left out.
     pub(super) store_up: Option<bool>,
+    /// Why it does not.
+    pub(super) store_problem: Option<String>,
     pub(super) held_keys: Option<Held>,
     pub(super) queues: Vec<Queue>,
     pub(super) undeclared_queues: BTreeMap<String, i64>,
@@ -142,6 +144,7 @@ impl Status {
             outbound: Vec::new(),
             inbound: Vec::new(),
             store_up: None,
+            store_problem: None,
             held_keys: None,
             queues: Vec::new(),
             undeclared_queues: BTreeMap::new(),
@@ -149,8 +152,12 @@ impl Status {
         };
         if let Some(store) = &running.store {
             let operator = Operator(store);
-            let (held, counts) = tokio::join!(held(store), operator.counts());
-            (status.store_up, status.held_keys) = (Some(held.is_ok() && counts.is_ok()), held.ok());
+            let (refusal, held, counts) = tokio::join!(store.problem(), held(store), operator.counts());
+            let problem = refusal.or_else(|| held.as_ref().err().or(counts.as_ref().err()).map(ToString::to_string));
+            if let Some(cause) = &problem {
+                tracing::warn!(target: "steadfast", cause, "the store is unhealthy");
+            }
+            (status.store_up, status.store_problem, status.held_keys) = (Some(problem.is_none()), problem, held.ok());
             let mut counts = counts.ok();
             for handle in &running.queues {
                 status.queues.push(Queue::of(

@@ -1,10 +1,7 @@
-//! The ways into a queue, and delivery by HTTP and SMTP, on both databases.
-
-use std::process::Stdio;
+//! The ways into a queue, and delivery by HTTP, on both databases.
 
 use serde_json::Value;
 use steadfast_testkit::*;
-use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::keys::problem;
 use crate::process::{Folder, Steadfast, outbound, python};
@@ -33,11 +30,37 @@ pub(crate) async fn until_there_are(worker: &Steadfast, state: &str, count: u32)
     .await;
 }
 
-async fn add(worker: &Steadfast, query: &str, headers: &[(&str, &str)], payload: impl Into<bytes::Bytes>) -> Answered {
+/// Waits until some receiver holds up its jobs, for a cause that has this text in it.
+pub(crate) async fn until_a_receiver_has_a_problem(worker: &Steadfast, cause: &str) {
+    until(&format!("a receiver's problem is {cause:?}"), async || {
+        let problems = get(&worker.admin("/v1/queues/hooks")).await.json()["problems"].clone();
+        problems.as_object().into_iter().flatten().any(|(_, problem)| problem.as_str().unwrap().contains(cause))
+    })
+    .await;
+}
+
+/// A statement that adds jobs whose payloads count from 1.
+pub(crate) fn backlog(count: u32, url: &str) -> String {
+    format!(
+        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})
+         INSERT INTO steadfast_outbox (queue, payload, url) SELECT 'hooks', CAST(i AS TEXT), {url} FROM n"
+    )
+}
+
+pub(crate) async fn job(worker: &Steadfast, id: u32) -> Value {
+    get(&worker.admin(&format!("/v1/jobs/{id}"))).await.json()
+}
+
+pub(crate) async fn add(
+    worker: &Steadfast,
+    query: &str,
+    headers: &[(&str, &str)],
+    payload: impl Into<bytes::Bytes>,
+) -> Answered {
     post(&worker.admin(&format!("/v1/queues/hooks/jobs{query}")), headers, payload).await
 }
 
-async fn dead(worker: &Steadfast) -> Vec<Value> {
+pub(crate) async fn dead(worker: &Steadfast) -> Vec<Value> {
     get(&worker.admin("/v1/queues/hooks/jobs?state=dead")).await.json()["jobs"].as_array().unwrap().clone()
 }
 
@@ -75,7 +98,7 @@ async fn each_answer_has_its_meaning_and_dead_jobs_can_be_redriven(db: Db) {
             (b"stored", ..) => Reply::status(500).header("idempotent-replayed", "true"),
             (b"unknown", ..) => Reply::status(409).header("x-should-retry", "false"),
             (b"in flight", ..) if seen.number < 20 => Reply::status(409).header("x-should-retry", "true"),
-            (b"not now", _, "0") => Reply::status(503).header("x-should-retry", "false").header("retry-after", "1"),
+            (b"not now", _, "0") => Reply::status(503).header("x-should-retry", "false").header("retry-after", "3600"),
             _ => {
                 let (sender, endless) = streamed();
                 std::mem::forget(sender);
@@ -88,10 +111,13 @@ async fn each_answer_has_its_meaning_and_dead_jobs_can_be_redriven(db: Db) {
     for payload in ["gone", "moved", "stored", "unknown", "in flight", "not now"] {
         assert_eq!(folder.run(&["jobs", "add", "hooks", payload, "--key", payload]).await.code, 0);
     }
+    let waits_an_hour =
+        "SELECT count(*) FROM steadfast_outbox, steadfast_attempts WHERE job = id AND due_at > ended_at + 3500000";
+    until("one waits as it was told to", async || db.number(waits_an_hour).await == 1).await;
+    db.execute("UPDATE steadfast_outbox SET due_at = 0 WHERE state = 'scheduled'").await;
     until_there_are(&worker, "done", 2).await;
+    until_there_are(&worker, "dead", 4).await;
     assert_eq!(dead(&worker).await.iter().map(|job| job["status"].clone()).collect::<Vec<_>>(), [404, 307, 500, 409]);
-    let not_now: Vec<_> = server.seen().into_iter().filter(|seen| seen.body == "not now").collect();
-    assert!(not_now[1].at - not_now[0].at >= ms(999));
     assert_eq!(folder.run(&["jobs", "show", "1", "--json"]).await.json()["attempts"][0]["answer"], "x".repeat(1024));
     let page = get(&worker.admin("/v1/queues/hooks/jobs?state=dead&limit=2&after=1")).await.json();
     assert_eq!((&page["jobs"][0]["id"], &page["next"]), (&"2".into(), &"3".into()));
@@ -218,16 +244,22 @@ async fn no_202_is_given_while_the_store_cannot_write(db: Db) {
 }
 
 #[tokio::test]
-async fn a_full_disk_never_yields_a_202() {
+async fn a_full_disk_never_yields_a_202_and_is_reported() {
     let (db, closed, folder) = (Db::sqlite(), Port::default(), Folder::new());
     folder.write("steadfast.toml", format!("admin = 0\n{}", config(&db, &closed.url(), "")));
     let mut limited = tokio::process::Command::new("sh");
-    let script = format!("trap '' XFSZ; ulimit -f 2048; exec '{}' run", crate::process::binary());
+    let script = format!("ulimit -f 2048; exec '{}' run", crate::process::binary());
     limited.args(["-c", &script]).current_dir(folder.path("")).kill_on_drop(true);
     let (mut worker, mut statuses) = (folder.start(limited).await, Vec::new());
     for _ in 0..30 {
         statuses.push(add(&worker, "?delay=1h", &[], vec![7; 200_000]).await.status);
     }
+    let status = worker.status().await;
+    assert!(
+        status["store_up"] == false && status["store_problem"].as_str().unwrap().contains("size limit"),
+        "{status}"
+    );
+    worker.logs("disk I/O error").await;
     worker.kill().await;
     let accepted = statuses.iter().filter(|&&status| status == 202).count();
     assert!((1..30).contains(&accepted) && statuses.contains(&503), "{statuses:?}");
@@ -244,39 +276,4 @@ async fn the_python_example_fills_the_outbox(db: Db) {
     assert!(python("examples/outbox.py").arg(database).status().await.unwrap().success());
     until_there_are(&worker, "done", 1).await;
     assert_eq!(server.seen()[0].body, r#"{"ordered": "hat"}"#);
-}
-
-#[tokio::test]
-#[ignore = "needs an SMTP server; run scripts/test"]
-async fn an_email_is_retried_on_a_4xx_as_the_same_message_and_is_dead_on_a_5xx() {
-    let (authority, folder, db) = (Authority::default(), Folder::new(), Db::sqlite());
-    folder.write_certificates(&authority);
-    let mut smtp = python("crates/steadfast-cli/tests/smtp_server.py")
-        .current_dir(folder.path(""))
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(smtp.stdout.take().unwrap()).lines();
-    let url = format!("smtp://me:p%40ss@127.0.0.1:{}", lines.next_line().await.unwrap().unwrap());
-    let worker = folder.serve(&config(&db, &url, "tls = { ca = 'ca.pem' }")).await;
-    add(
-        &worker,
-        "",
-        &[],
-        "From: Shop <shop@a.test>\nTo: one@a.test\nBcc: two@a.test,\n three@a.test\nSubject: hi\n\n.\nbye\n",
-    )
-    .await;
-    add(&worker, "", &[], "From: shop@a.test\r\nTo: nobody@a.test\r\n\r\nhi").await;
-    add(&worker, "", &[], "Subject: to no one\n\nhi").await;
-    until_there_are(&worker, "done", 1).await;
-    until_there_are(&worker, "dead", 2).await;
-    let (first, second) = (lines.next_line().await.unwrap().unwrap(), lines.next_line().await.unwrap().unwrap());
-    let message: Value = serde_json::from_str(&first).unwrap();
-    assert_eq!((first, &message["to"]), (second, &serde_json::json!(["one@a.test", "two@a.test", "three@a.test"])));
-    let text = message["text"].as_str().unwrap();
-    assert!(
-        text.starts_with("Message-ID: <") && text.ends_with("To: one@a.test\r\nSubject: hi\r\n\r\n.\r\nbye\r\n"),
-        "{text:?}"
-    );
-    assert_eq!(dead(&worker).await[0]["status"], 550);
 }

@@ -2,25 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use steadfast_testkit::*;
 
 use crate::process::{Folder, Steadfast};
-use crate::queues::{config, until_there_are};
+use crate::queues::{add, backlog, config, until_there_are};
 
 on_both!(
     a_hanging_destination_with_a_backlog_holds_up_no_other,
     three_workers_share_one_rate,
     each_of_many_receivers_gets_its_turn
 );
-
-fn backlog(count: u32, url: &str) -> String {
-    format!(
-        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})
-         INSERT INTO steadfast_outbox (queue, payload, url) SELECT 'hooks', CAST(i AS TEXT), {url} FROM n"
-    )
-}
 
 async fn workers(config: &str) -> Vec<Steadfast> {
     futures_util::future::join_all((0..3).map(async |_| Folder::new().serve(config).await)).await
@@ -85,10 +78,7 @@ async fn crashes_on_sqlite() {
 #[ignore = "needs PostgreSQL; run scripts/test"]
 async fn crashes_on_postgres() {
     let cluster = Cluster::start().await;
-    crashes_lose_no_job_and_double_no_effect(&Db::at(format!("{}?sslmode=disable", cluster.url)), async || {
-        cluster.restart().await
-    })
-    .await;
+    crashes_lose_no_job_and_double_no_effect(&cluster.db(), async || cluster.restart().await).await;
 }
 
 async fn a_hanging_destination_with_a_backlog_holds_up_no_other(db: Db) {
@@ -97,35 +87,28 @@ async fn a_hanging_destination_with_a_backlog_holds_up_no_other(db: Db) {
     db.execute(&backlog(scaled(20_000, 1_000_000), &format!("'{}'", hanging.url))).await;
     let worker = Folder::new().serve(&config(&db, &healthy.url, "allow_private = true\ntimeout = '1h'")).await;
     until("it holds every slot", async || hanging.count() == 32).await;
-    let mut added = Vec::new();
     for n in 0..200 {
-        added.push(Instant::now());
-        post(&worker.admin("/v1/queues/hooks/jobs"), &[], n.to_string()).await;
-        tokio::time::sleep(ms(10)).await;
+        add(&worker, "", &[], n.to_string()).await;
     }
     until("the others are delivered", async || healthy.count() == 200).await;
-    let mut delays: Vec<_> = healthy
-        .seen()
-        .iter()
-        .map(|seen| seen.at - added[str::from_utf8(&seen.body).unwrap().parse::<usize>().unwrap()])
-        .collect();
-    delays.sort();
-    println!("beside a hanging backlog: p50 {:?}, p99 {:?}", delays[100], delays[198]);
     assert_eq!(hanging.count(), 32);
 }
 
+/// The queue's simulation checks the rate over time. This shows that processes share it through the store.
 async fn three_workers_share_one_rate(db: Db) {
-    let (server, jobs) = (Server::statuses(&[200]), scaled(300, 10_000));
-    let _workers = workers(&config(&db, &server.url, "rate = '100/s'")).await;
-    let start = Instant::now();
-    db.execute(&backlog(jobs, "NULL")).await;
-    until("all are delivered", async || server.count() == jobs as usize).await;
-    let seen = server.seen();
-    let busiest =
-        (0..seen.len()).map(|n| seen[n..].partition_point(|later| later.at - seen[n].at < ms(1000))).max().unwrap();
-    println!("100/s: the busiest second saw {busiest}, and all took {:?}", start.elapsed());
-    // A busy machine can bunch arrivals, but can never bring one forward.
-    assert!(seen.iter().all(|seen| (seen.at - start).as_millis() as usize + 100 >= seen.number * 10));
+    let server = Server::statuses(&[200]);
+    let mut workers = workers(&config(&db, &server.url, "rate = '1/h'")).await;
+    db.execute(&backlog(300, "NULL")).await;
+    for hours in 1..=5 {
+        until_there_are(&workers[0], "done", hours).await;
+        db.execute("UPDATE steadfast_queues SET rate_spent_to = rate_spent_to - 3600000000").await;
+    }
+    until_there_are(&workers[0], "done", 6).await;
+    for worker in &mut workers {
+        worker.signal("TERM").await;
+        worker.exit_code().await;
+    }
+    assert_eq!(server.count(), 6);
 }
 
 async fn each_of_many_receivers_gets_its_turn(db: Db) {

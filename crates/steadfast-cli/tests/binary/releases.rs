@@ -47,7 +47,7 @@ async fn order(url: &str, key: &str) -> Answered {
 }
 
 /// Has the binary write keys, jobs and a sink's records in every state, and kills it.
-async fn fill(db: &Db) {
+pub(crate) async fn fill(db: &Db) {
     let service = Server::start(|seen| match (seen.uri.path(), &seen.body[..]) {
         ("/done", _) => Reply::status(201).header("x-order", "42").text(BINARY),
         ("/failed", _) => Reply::status(500),
@@ -97,7 +97,7 @@ async fn fill(db: &Db) {
 }
 
 /// Uses all that [`fill`] left, as a user would.
-async fn is_whole(db: &Db) {
+pub(crate) async fn is_whole(db: &Db) {
     let (service, kafka, folder) = (Server::statuses(&[200]), Kafka::mock(1), Folder::new());
     let steadfast = folder.serve(&config(db, &kafka, &service.url, "5s")).await;
     let replay = order(&steadfast.url, "done").await;

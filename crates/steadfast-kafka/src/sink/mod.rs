@@ -45,7 +45,7 @@ impl Sink {
         unconnected.remove("bootstrap.servers").remove("group.id");
         drop::<crate::assignment::Client>(unconnected.create_with_context(Assignment::of(&self.settings.consumer))?);
         let checked = async {
-            let mut tx = self.store.begin().await?;
+            let mut tx = self.store.begin_for(crate::consumer::WRITE_TIMEOUT).await?;
             Table::read(&mut tx.conn(), &self.settings).await?.require_unique_key(&mut tx.conn()).await
         };
         tokio::time::timeout(crate::consumer::WRITE_TIMEOUT, checked).await?

@@ -30,7 +30,7 @@ const TAKE: Sql = sql!(
     "SELECT * FROM steadfast_dead_messages WHERE sink = $1 AND id > $2 AND id <= $3 ORDER BY id LIMIT $4" ["", "FOR UPDATE"]
 );
 const FORGET: Sql = sql!("DELETE FROM steadfast_dead_messages WHERE id = $1");
-const EXPLAIN: Sql = sql!("UPDATE steadfast_dead_messages SET reason = $2 WHERE id = $1");
+const EXPLAIN: Sql = sql!("UPDATE steadfast_dead_messages SET reason =" (from_utf8 "$2") "WHERE id = $1");
 
 /// What the database holds for one sink.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -114,7 +114,7 @@ impl Sink {
 
     /// Gives the last id that it met.
     async fn redrive_page(&self, after: i64, last: i64, totals: &mut Redriven) -> Result<Option<i64>, BoxError> {
-        let mut tx = self.store.begin().await?;
+        let mut tx = self.store.begin_for(WRITE_TIMEOUT).await?;
         let conn = &mut tx.conn();
         let rows = conn.run(TAKE, args![&self.settings.consumer.name, after, last, REDRIVE_PAGE]).await?;
         let Some(reached) = rows.last().map(|row| row.get("id")).transpose()? else { return Ok(None) };
@@ -123,7 +123,7 @@ impl Sink {
         let rejected = std::mem::take(&mut *batch.rejected.lock());
         for (row, message) in rows.iter().zip(batch.messages()) {
             match (row.get::<i64>("id")?, rejected.iter().find(|(again, _)| Arc::ptr_eq(&again.0, &message.0))) {
-                (id, Some((_, reason))) => conn.run(EXPLAIN, args![id, reason]).await?,
+                (id, Some((_, reason))) => conn.run(EXPLAIN, args![id, reason.as_bytes()]).await?,
                 (id, None) => conn.run(FORGET, args![id]).await?,
             };
         }

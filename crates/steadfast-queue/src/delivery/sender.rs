@@ -1,6 +1,7 @@
 //! Chooses how a queue's jobs are sent, by the scheme of its URL.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use steadfast::InvalidSetting;
@@ -21,6 +22,13 @@ impl Queue {
         self.url.as_ref().is_none_or(|url| url.to_lowercase().starts_with("http"))
     }
 
+    /// The time after which an attempt is abandoned. Each step of sending a mail has a time of its own.
+    pub(crate) fn longest_attempt(&self) -> Duration {
+        const LONGEST_MAIL: Duration = Duration::from_secs(3600);
+        let sends_mail = self.url.as_ref().is_some_and(|url| url.trim_start().to_lowercase().starts_with("smtp"));
+        if sends_mail { self.timeout.max(LONGEST_MAIL) } else { self.timeout }
+    }
+
     /// Checks the settings of delivery, and builds what they describe.
     #[doc(hidden)]
     pub fn sender(&self) -> Result<Deliver, InvalidSetting> {
@@ -34,12 +42,12 @@ impl Queue {
         match url.as_ref().map_or("http", Url::scheme) {
             #[cfg(feature = "http")]
             "http" | "https" => {
-                let sender = Arc::new(crate::webhook::Sender::new(self, url)?);
+                let sender = Arc::new(super::webhook::Sender::new(self, url)?);
                 Ok(Arc::new(move |delivery| sender.clone().send(delivery).boxed()))
             }
             #[cfg(feature = "smtp")]
             "smtp" | "smtps" if let Some(url) = &url => {
-                let sender = Arc::new(crate::email::Sender::new(self, url)?);
+                let sender = Arc::new(super::email::Sender::new(self, url)?);
                 Ok(Arc::new(move |delivery| sender.clone().send(delivery).boxed()))
             }
             _ => Err(InvalidSetting::new(

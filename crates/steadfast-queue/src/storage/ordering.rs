@@ -4,9 +4,11 @@
 //! Both steps run under the queue's row lock. Otherwise a job could join the line just as the turn is being passed on,
 //! with neither step seeing the other.
 
-use serde_json::json;
 use steadfast_store::internal::{Conn, Sql};
 use steadfast_store::{Error, args, sql};
+
+use super::{ids_of, lanes_of, on_ids};
+use crate::scheduler::plan::LaneName;
 
 const LINE_UP: Sql = sql!(
     "UPDATE steadfast_outbox SET state = 'blocked' WHERE id" ["IN (", "= ANY (ARRAY ("]
@@ -27,17 +29,16 @@ const PASS_TURN: Sql = sql!(
              SELECT 1 FROM steadfast_outbox
              WHERE queue = line.queue AND ordering_key = line.ordering_key
                AND ordering_key IS NOT NULL AND state IN ('scheduled', 'ready', 'running', 'dead'))" [")", "))"]
+    "RETURNING CASE WHEN state = 'ready' THEN" ["CAST(lane AS BLOB)", "convert_to(lane, 'SQL_ASCII')"] "END AS lane"
 );
 
-pub(crate) async fn line_up(conn: &mut Conn<'_>, queue: &str) -> Result<(), Error> {
-    let ids = conn.run(LINE_UP, args![queue]).await?.iter().map(|row| row.get("id")).collect::<Result<Vec<_>, _>>()?;
+/// Gives the lanes in which a job became ready.
+pub(super) async fn line_up(conn: &mut Conn<'_>, queue: &str) -> Result<Vec<LaneName>, Error> {
+    let ids = ids_of(&conn.run(LINE_UP, args![queue]).await?)?;
     pass_turn(conn, &ids).await
 }
 
-/// Gives the turn to the first in each of these jobs' lines, if nobody has it.
-pub(crate) async fn pass_turn(conn: &mut Conn<'_>, ids: &[i64]) -> Result<(), Error> {
-    if !ids.is_empty() {
-        conn.run(PASS_TURN, args![json!(ids).to_string()]).await?;
-    }
-    Ok(())
+/// Gives the turn to the first in each of these jobs' lines, if nobody has it. Gives the lanes in which a job became ready.
+pub(super) async fn pass_turn(conn: &mut Conn<'_>, ids: &[i64]) -> Result<Vec<LaneName>, Error> {
+    lanes_of(&on_ids(conn, PASS_TURN, ids).await?)
 }

@@ -6,12 +6,23 @@ use steadfast_store::internal::{Conn, Row, Sql, Store};
 use steadfast_store::{Error, args, sql};
 use url::Url;
 
-use crate::address::{parse_headers, parse_url, redact};
+use super::queue_row::wake_workers;
+use crate::delivery::address::{parse_headers, parse_url, redact};
+use crate::delivery::signature::Secrets;
 use crate::queue::is_name;
-use crate::signature::Secrets;
 
-const FIND: Sql = sql!("SELECT * FROM steadfast_destinations WHERE name = $1");
-const LIST: Sql = sql!("SELECT * FROM steadfast_destinations WHERE name > $1 ORDER BY name LIMIT $2");
+macro_rules! select {
+    ($($condition:tt)+) => {
+        sql!(
+            "SELECT" (to_utf8 "name") "AS name," (to_utf8 "url") "AS url," (to_utf8 "secrets") "AS secrets,"
+                     (to_utf8 "headers") "AS headers, paused
+             FROM steadfast_destinations WHERE" $($condition)+
+        )
+    };
+}
+const FIND: Sql = select!("name = $1");
+const OF_LANE: Sql = select!("name =" ["CAST($1 AS TEXT)", "convert_from($1, 'SQL_ASCII') COLLATE \"default\""]);
+const LIST: Sql = select!("name > $1 ORDER BY steadfast_destinations.name LIMIT $2");
 const SET: Sql = sql!(
     "INSERT INTO steadfast_destinations (name, url, secrets, headers) VALUES ($1, $2, $3, $4)
      ON CONFLICT (name) DO UPDATE SET url = excluded.url, secrets = excluded.secrets, headers = excluded.headers"
@@ -59,8 +70,8 @@ impl Destination {
     }
 }
 
-pub(crate) async fn find(conn: &mut Conn<'_>, name: &str) -> Result<Option<Destination>, Error> {
-    conn.run(FIND, args![name]).await?.first().map(Destination::of).transpose()
+pub(super) async fn of_lane(conn: &mut Conn<'_>, lane: &[u8]) -> Result<Option<Destination>, Error> {
+    conn.run(OF_LANE, args![lane]).await?.first().map(Destination::of).transpose()
 }
 
 /// The destinations of a store.
@@ -89,7 +100,11 @@ impl Destinations<'_> {
 
     /// Says whether it exists.
     pub async fn pause(&self, name: &str, paused: bool) -> Result<bool, Error> {
-        Ok(!self.0.write(PAUSE, args![name, paused]).await?.is_empty())
+        let exists = !self.0.write(PAUSE, args![name, paused]).await?.is_empty();
+        if exists && !paused {
+            wake_workers(self.0).await;
+        }
+        Ok(exists)
     }
 
     /// Says whether it existed.

@@ -3,24 +3,24 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName};
 use reqwest::dns::{Name, Resolve, Resolving};
 use reqwest::{Client, RequestBuilder};
-use steadfast::internal::{Health, Kind};
-use steadfast::{InvalidSetting, Verdict};
+use steadfast::InvalidSetting;
 use steadfast_http::Rules;
 use steadfast_http::internal::{
-    IDEMPOTENCY_KEY, REPLAYED, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, is_in_flight,
-    reqwest_failure, retry_after,
+    Failure, IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, reqwest_failure,
+    retry_after,
 };
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use crate::address::{PRIVATE, header_map, is_public, parse_headers, parse_url};
-use crate::delivery::{MAX_ANSWER, Report};
-use crate::sender::{NOWHERE, TWO_RECEIVERS};
-use crate::signature::Secrets;
+use super::address::{PRIVATE, header_map, is_public, parse_headers, parse_url};
+use super::sender::{NOWHERE, TWO_RECEIVERS};
+use super::signature::Secrets;
+use super::statuses;
+use crate::scheduler::report::{Ending, MAX_ANSWER, Report};
 use crate::{Delivery, Queue};
 
 /// An answer is read this far, so that a small one leaves its connection reusable. An endless one is cut off.
@@ -99,24 +99,17 @@ impl Sender {
 
     pub(crate) async fn send(self: Arc<Self>, delivery: Delivery) -> Report {
         let give_up = Instant::now() + self.timeout / 10 * 9;
+        // A deferred call was sent once before it became a job.
+        let is_repeat = delivery.retry_count() > 0 || delivery.trusted;
+        if let Some(Err(why)) = delivery.destination.as_ref().map(|destination| destination.parse(true)) {
+            return Report::new(Ending::Unavailable, &format!("its destination's {why}"));
+        }
         let mut response = match self.request(delivery).map(RequestBuilder::send) {
             Ok(sending) => match sending.await {
                 Ok(response) => response,
-                Err(error) if causes(&error).any(|cause| cause.is::<Private>()) => {
-                    return Report::unsendable(&Private.to_string());
-                }
-                Err(error) if error.is_builder() => {
-                    return Report::unsendable("its content_type or its url cannot be sent");
-                }
-                Err(error) => {
-                    let error = error.without_url();
-                    return Report::failed(
-                        reqwest_failure(&error),
-                        &causes(&error).last().unwrap_or(&error).to_string(),
-                    );
-                }
+                Err(error) => return unanswered(&error.without_url()),
             },
-            Err(why) => return Report::unsendable(&why),
+            Err(why) => return Report::new(Ending::Unsendable, &why),
         };
         let (until, mut answer) = (give_up.min(Instant::now() + READ_TIME), Vec::new());
         while answer.len() < MAX_READ
@@ -126,11 +119,10 @@ impl Sender {
         }
         answer.truncate(MAX_ANSWER);
         let (status, headers) = (response.status(), response.headers());
-        let in_flight = is_in_flight(status, headers);
-        Report {
-            free: in_flight,
-            ..Report::new(self.judge(status, headers), Some(status.as_u16()), &String::from_utf8_lossy(&answer))
-        }
+        let ending = statuses::ending(&self.rules, status, headers, is_repeat);
+        let answer = if ending == Ending::Delivered { "".into() } else { String::from_utf8_lossy(&answer) };
+        let least_delay = retry_after(headers, SystemTime::now()).unwrap_or_default();
+        Report::new(ending, &answer).with_status(status.as_u16()).retry_after(least_delay)
     }
 
     fn request(&self, delivery: Delivery) -> Result<RequestBuilder, String> {
@@ -155,6 +147,8 @@ impl Sender {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let mut own = vec![
             (CONTENT_TYPE, delivery.content_type().into()),
+            // The client would leave it out for an empty payload, which many servers refuse.
+            (CONTENT_LENGTH, delivery.payload.len().to_string()),
             (IDEMPOTENCY_KEY, delivery.key.to_string()),
             (RETRY_COUNT, delivery.retry_count().to_string()),
             (REQUEST_TIMEOUT_MS, self.timeout.as_millis().to_string()),
@@ -180,22 +174,21 @@ impl Sender {
         let client = &self.clients.fresh()[usize::from(public_only)];
         Ok(client.post(url).headers(headers).body(delivery.payload))
     }
+}
 
-    fn judge(&self, status: StatusCode, headers: &HeaderMap) -> Verdict {
-        let verdict = self.rules.judge(status, headers);
-        let listed = status != StatusCode::CONFLICT && self.rules.retry_on.contains(&status.as_u16());
-        match verdict.kind {
-            Kind::Success if status.is_success() => verdict,
-            // A redirect is not followed, and a stored answer cannot change.
-            _ if status.as_u16() < 400 || headers.contains_key(REPLAYED) => Verdict::PERMANENT,
-            // "Don't retry" means not now, and nobody is waiting.
-            Kind::DontRetry if listed => Verdict::TRANSIENT
-                .with_health(Health::Declined)
-                .after(retry_after(headers, SystemTime::now()).unwrap_or_default()),
-            Kind::DontRetry => Verdict::PERMANENT,
-            _ => verdict,
-        }
+fn unanswered(error: &reqwest::Error) -> Report {
+    if causes(error).any(|cause| cause.is::<Private>()) {
+        return Report::new(Ending::Unsendable, &Private.to_string());
     }
+    if error.is_builder() {
+        return Report::new(Ending::Unsendable, "its content_type or its url cannot be sent");
+    }
+    let ending = match reqwest_failure(error) {
+        Failure::NotSent => Ending::Failed,
+        failure if failure.never_left() => Ending::Unavailable,
+        _ => Ending::Unknown,
+    };
+    Report::new(ending, &causes(error).last().unwrap_or(error).to_string())
 }
 
 #[cfg(test)]

@@ -1,17 +1,23 @@
-//! One attempt at a job: what it is given, and what it reports.
+//! One attempt at a job: what it is given, and the transports that make it.
+
+pub(crate) mod address;
+#[cfg(feature = "smtp")]
+mod email;
+pub(crate) mod sender;
+pub(crate) mod signature;
+#[cfg(feature = "http")]
+mod statuses;
+#[cfg(feature = "http")]
+mod webhook;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use steadfast::internal::Health;
-use steadfast::{Key, Verdict};
-use steadfast_http::internal::Failure;
+use steadfast::Key;
 
-use crate::destinations::Destination;
-
-/// The start of an answer that is kept with an attempt.
-pub(crate) const MAX_ANSWER: usize = 1024;
+use crate::scheduler::report::{Ending, Report};
+use crate::storage::destinations::Destination;
 
 /// A job, as one attempt sees it.
 pub struct Delivery {
@@ -27,6 +33,8 @@ pub struct Delivery {
     pub(crate) traceparent: Option<String>,
     pub(crate) trusted: bool,
     pub(crate) created_at: i64,
+    /// What earlier attempts have done of it, in the transport's own terms.
+    pub(crate) progress: Option<Vec<u8>>,
 }
 
 impl Delivery {
@@ -74,9 +82,9 @@ impl Delivery {
     #[doc(hidden)]
     pub fn headers_for_its_queue(&self) -> Result<std::collections::BTreeMap<String, String>, String> {
         if self.url.is_some() || self.destination.is_some() {
-            return Err(crate::sender::ONLY_ITS_OWN.into());
+            return Err(sender::ONLY_ITS_OWN.into());
         }
-        crate::address::header_pairs(self.headers.as_deref())
+        address::header_pairs(self.headers.as_deref())
     }
 }
 
@@ -103,50 +111,13 @@ pub enum Outcome {
 /// Makes the attempts of one queue.
 pub type Deliver = Arc<dyn Fn(Delivery) -> BoxFuture<'static, Report> + Send + Sync>;
 
-/// How an attempt went.
-#[derive(Clone, Debug)]
-pub struct Report {
-    pub(crate) verdict: Verdict,
-    /// It may have taken effect.
-    pub(crate) unknown: bool,
-    /// It does not count as an attempt.
-    pub(crate) free: bool,
-    pub(crate) status: Option<u16>,
-    pub(crate) answer: String,
-}
-
-impl Report {
-    /// The receiver answered, or it is known why it did not.
-    pub fn new(verdict: Verdict, status: Option<u16>, answer: &str) -> Self {
-        // PostgreSQL's text cannot hold a NUL.
-        let answer = answer[..answer.floor_char_boundary(MAX_ANSWER)].replace('\0', "\u{fffd}");
-        Self { verdict, unknown: false, free: false, status, answer }
-    }
-
-    /// It may or may not have taken effect.
-    pub fn unknown(why: &str) -> Self {
-        Self { unknown: true, ..Self::new(Verdict::TRANSIENT, None, why) }
-    }
-
-    /// The job itself is wrong, and nothing was sent.
-    pub fn unsendable(why: &str) -> Self {
-        Self { free: true, ..Self::new(Verdict::PERMANENT.with_health(Health::Unknown), None, why) }
-    }
-
-    pub(crate) fn failed(failure: Failure, why: &str) -> Self {
-        Self { unknown: !failure.never_left(), ..Self::new(failure.verdict(), None, why) }
-    }
-}
-
 impl From<Outcome> for Report {
     fn from(outcome: Outcome) -> Self {
         match outcome {
-            Outcome::Done => Self::new(Verdict::SUCCESS, None, ""),
-            Outcome::Retry(why) => Self::new(Verdict::TRANSIENT, None, &why),
-            Outcome::RetryAfter(delay, why) => {
-                Self::new(Verdict::TRANSIENT.with_health(Health::Good).after(delay), None, &why)
-            }
-            Outcome::Dead(why) => Self::new(Verdict::PERMANENT, None, &why),
+            Outcome::Done => Self::new(Ending::Delivered, ""),
+            Outcome::Retry(why) => Self::new(Ending::Failed, &why),
+            Outcome::RetryAfter(delay, why) => Self::new(Ending::Postponed, &why).retry_after(delay),
+            Outcome::Dead(why) => Self::new(Ending::Rejected, &why),
         }
     }
 }

@@ -7,8 +7,8 @@ use serde_json::{Value as Json, json};
 use steadfast_store::internal::{Row, Sql, Store, Value};
 use steadfast_store::{Error, args, sql};
 
-use crate::address::redact;
-use crate::{ordering, rate};
+use super::{ids_of, on_ids, ordering, queue_row};
+use crate::delivery::address::redact;
 
 const BATCH: u32 = 500;
 
@@ -27,6 +27,17 @@ pub enum State {
     Done,
     /// It waits for an operator.
     Dead,
+}
+
+/// The stored states from which a job that was listed as `state` may be purged.
+fn purgeable(state: Option<State>) -> &'static str {
+    match state {
+        None => "new blocked scheduled ready done dead",
+        Some(State::Waiting | State::InLine) => "new blocked scheduled ready",
+        Some(State::Running) => "",
+        Some(State::Done) => "done",
+        Some(State::Dead) => "dead",
+    }
 }
 
 /// Which jobs of a queue.
@@ -64,19 +75,31 @@ pub struct Counts {
 macro_rules! each_state {
     ($($state:literal),+) => {
         sql!(
-            $("SELECT queue," $state "AS state, count(*) AS jobs," now "- min(due_at) AS waited
-               FROM steadfast_outbox WHERE state =" $state "GROUP BY queue UNION ALL")+
-            "SELECT name, 'paused', 1, 0 FROM steadfast_queues WHERE paused LIMIT 10000"
+            $("SELECT" (to_utf8 "queue") "AS queue," $state "AS state, count(*) AS jobs," now "- min(due_at) AS waited
+               FROM steadfast_outbox WHERE state =" $state "GROUP BY steadfast_outbox.queue UNION ALL")+
+            "SELECT" (to_utf8 "name") ", 'paused', 1, 0 FROM steadfast_queues WHERE paused LIMIT 10000"
         )
     };
 }
 const COUNTS: Sql = each_state!("'ready'", "'scheduled'", "'new'", "'blocked'", "'running'", "'done'", "'dead'");
 
-macro_rules! listing {
-    ($($states:tt)+) => {
+/// Selects what a job's summary shows, and then goes on with the rest of the statement.
+macro_rules! summaries {
+    ($($rest:tt)+) => {
         sql!(
-            "SELECT id, queue, state, attempts, status, reason, delivery_key, url, destination, ordering_key, content_type, created_at, due_at
-             FROM steadfast_outbox WHERE" $($states)+ "AND queue = $1 AND id > $2 AND id <= $3
+            "SELECT id, state, attempts, status, CAST(created_at AS BIGINT) AS created_at, due_at,"
+                (to_utf8 "queue") "AS queue," (to_utf8 "reason") "AS reason," (to_utf8 "delivery_key") "AS delivery_key,"
+                (to_utf8 "url") "AS url," (to_utf8 "destination") "AS destination,"
+                (to_utf8 "ordering_key") "AS ordering_key," (to_utf8 "content_type") "AS content_type"
+            $($rest)+
+        )
+    };
+}
+
+macro_rules! listing {
+    ($states:literal) => {
+        summaries!(
+            "FROM steadfast_outbox WHERE" $states "AND queue = $1 AND id > $2 AND id <= $3
                AND ($4 IS NULL OR destination = $4) AND ($5 IS NULL OR status = $5) ORDER BY id LIMIT $6"
         )
     };
@@ -88,29 +111,30 @@ const RUNNING: Sql = listing!("state = 'running'");
 const DONE: Sql = listing!("state = 'done'");
 const DEAD: Sql = listing!("state = 'dead'");
 
-const ONE: Sql = sql!(
-    "SELECT id, queue, state, attempts, status, reason, delivery_key, url, destination, ordering_key, content_type, created_at, due_at,
-            substr(coalesce(payload_bytes," ["CAST(payload AS BLOB)", "convert_to(payload, 'UTF8')"] "), 1, 4096) AS start
-     FROM steadfast_outbox WHERE id = $1"
+const ONE: Sql = summaries!(
+    ", substr(coalesce(payload_bytes," (to_utf8 "payload") "), 1, 4096) AS start FROM steadfast_outbox WHERE id = $1"
 );
-const HISTORY: Sql =
-    sql!("SELECT ended_at, status, answer FROM steadfast_attempts WHERE job = $1 ORDER BY fence DESC LIMIT 1000");
+const HISTORY: Sql = sql!(
+    "SELECT ended_at, status," (to_utf8 "answer") "AS answer FROM steadfast_attempts WHERE job = $1 ORDER BY fence DESC LIMIT 1000"
+);
 
-macro_rules! on_ids {
+macro_rules! by_ids {
     ($($statement:tt)+) => {
         sql!($($statement)+ "AND id" ["IN (SELECT value FROM json_each($1))", "= ANY (translate($1, '[]', '{}')::bigint[])"] "RETURNING id")
     };
 }
-const REDRIVE: Sql = on_ids!(
+const REDRIVE: Sql = by_ids!(
     "UPDATE steadfast_outbox SET state = 'ready', attempts = 0, last_delay = 0, reason = NULL, due_at =" now ", since_at =" now ",
-        delivery_key = CASE WHEN $2 = 1 THEN" ["lower(hex(randomblob(16)))", "gen_random_uuid()::text"] "ELSE delivery_key END
+        delivery_key = CASE WHEN $2 = 1 THEN" ["lower(hex(randomblob(16)))", "gen_random_uuid()::text"] "ELSE delivery_key END,
+        progress = CASE WHEN $2 = 0 THEN progress END
      WHERE state = 'dead'"
 );
-const RETIRE: Sql = on_ids!("UPDATE steadfast_outbox SET state = 'purged' WHERE state <> 'running'");
-const DELETE: Sql = on_ids!("DELETE FROM steadfast_outbox WHERE state = 'purged'");
-const PAUSE: Sql = sql!(
-    "INSERT INTO steadfast_queues (name, paused) VALUES ($1, $2 = 1) ON CONFLICT (name) DO UPDATE SET paused = excluded.paused"
+/// A job may have changed since it was listed, as by a redrive, so its state and its status are checked again.
+const RETIRE: Sql = by_ids!(
+    "UPDATE steadfast_outbox SET state = 'purged'
+     WHERE" ["instr($2, state)", "strpos($2, state)"] "> 0 AND ($3 IS NULL OR status = $3)"
 );
+const DELETE: Sql = by_ids!("DELETE FROM steadfast_outbox WHERE state = 'purged'");
 
 /// The queues of a store.
 pub struct Operator<'a>(pub &'a Store);
@@ -135,10 +159,6 @@ fn summary(row: &Row) -> Result<Json, Error> {
         "due_at": waiting.then_some(due_at),
         "ended_at": ended.then_some(due_at),
     }))
-}
-
-fn ids(rows: &[Row]) -> Result<Vec<i64>, Error> {
-    rows.iter().map(|row| row.get("id")).collect()
 }
 
 impl Operator<'_> {
@@ -211,10 +231,10 @@ impl Operator<'_> {
             Store::in_time(async move {
                 let mut tx = self.0.begin().await?;
                 let conn = &mut tx.conn();
-                rate::lock(conn, queue).await?;
-                let retired = ids(&conn.run(RETIRE, vec![listed.clone()]).await?)?;
+                queue_row::lock(conn, queue).await?;
+                let retired = ids_of(&conn.run(RETIRE, args![listed, purgeable(filter.state), filter.status]).await?)?;
                 ordering::pass_turn(conn, &retired).await?;
-                conn.run(DELETE, vec![listed]).await?;
+                on_ids(conn, DELETE, &retired).await?;
                 tx.commit().await.map(|()| retired.len())
             })
         };
@@ -230,7 +250,7 @@ impl Operator<'_> {
 
     /// Stops or resumes the queue in every process. Jobs can still be added.
     pub async fn pause(&self, queue: &str, paused: bool) -> Result<(), Error> {
-        self.0.write(PAUSE, args![queue, paused]).await.map(drop)
+        queue_row::pause(self.0, queue, paused).await
     }
 
     /// Going by id, it meets each job once, even one that dies again at once.
@@ -246,12 +266,15 @@ impl Operator<'_> {
     {
         let (mut after, mut changed) = (0, 0);
         loop {
-            let batch = ids(&self.page(queue, filter, after, BATCH).await?)?;
+            let batch = ids_of(&self.page(queue, filter, after, BATCH).await?)?;
             if let Some(&last) = batch.last() {
                 changed += if dry_run { batch.len() } else { change(json!(batch).to_string().into()).await? };
                 after = last;
             }
             if batch.len() < BATCH as usize {
+                if changed > 0 && !dry_run {
+                    queue_row::wake_workers(self.0).await;
+                }
                 return Ok(changed);
             }
         }

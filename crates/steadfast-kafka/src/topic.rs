@@ -1,0 +1,91 @@
+//! A producer for one topic, which is lent only while the topic is known to be there.
+//!
+//! librdkafka reports a missing topic, a refused login and brokers that are down all as a record's timeout, after which
+//! nobody knows whether the record was written. Asking for the topic first gives the cause, and risks no record.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{FutureProducer, Producer};
+use rdkafka::{ClientConfig, ClientContext};
+use tokio::time::Instant;
+
+pub(crate) struct Topic {
+    pub(crate) name: String,
+    config: ClientConfig,
+    signs: Signs,
+    state: tokio::sync::Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Made at the first job, so that checking a config connects to nothing.
+    producer: Option<FutureProducer<Signs>>,
+    /// When the last check failed, and why. The attempts that were waiting for that check share its result.
+    failure: Option<(Instant, String)>,
+}
+
+/// What the client has shown of the cluster.
+#[derive(Clone, Default)]
+pub(crate) struct Signs {
+    is_trusted: Arc<AtomicBool>,
+    last_error: Arc<Mutex<Option<String>>>,
+}
+
+impl ClientContext for Signs {
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.is_trusted.store(false, Relaxed);
+        // This one follows each of the errors that have a cause.
+        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
+            *self.last_error.lock() = Some(reason.into());
+        }
+    }
+}
+
+impl Topic {
+    pub(crate) fn new(config: ClientConfig, name: &str) -> Self {
+        Self { name: name.into(), config, signs: Signs::default(), state: Default::default() }
+    }
+
+    /// Has the next attempt ask for the topic first.
+    pub(crate) fn doubt(&self) {
+        self.signs.is_trusted.store(false, Relaxed);
+    }
+
+    /// Fails with the reason why no record can be written now.
+    pub(crate) async fn producer(&self, give_up: Instant) -> Result<FutureProducer<Signs>, String> {
+        let (asked, mut state) = (Instant::now(), self.state.lock().await);
+        if let Some((_, why)) = state.failure.as_ref().filter(|(at, _)| *at >= asked) {
+            return Err(why.clone());
+        }
+        let producer = match state.producer.clone().filter(|producer| producer.client().fatal_error().is_none()) {
+            Some(sound) => sound,
+            None => {
+                let made = self.config.create_with_context(self.signs.clone()).map_err(|error| error.to_string())?;
+                state.producer.insert(made).clone()
+            }
+        };
+        if !self.signs.is_trusted.load(Relaxed) {
+            let checked = self.check(producer.clone(), give_up.saturating_duration_since(Instant::now())).await;
+            checked.inspect_err(|why| state.failure = Some((Instant::now(), why.clone())))?;
+            self.signs.is_trusted.store(true, Relaxed);
+        }
+        Ok(producer)
+    }
+
+    async fn check(&self, producer: FutureProducer<Signs>, patience: Duration) -> Result<(), String> {
+        let name = self.name.clone();
+        let fetched = tokio::task::spawn_blocking(move || {
+            let metadata = producer.client().fetch_metadata(Some(&name), patience)?;
+            Ok::<_, KafkaError>(metadata.topics().iter().find_map(|topic| topic.error()).map(Code::from))
+        });
+        match fetched.await.map_err(|error| error.to_string())? {
+            Ok(None) => Ok(()),
+            Ok(Some(code)) => Err(format!("the topic {} cannot be written: {code}", self.name)),
+            Err(error) => Err(self.signs.last_error.lock().clone().unwrap_or_else(|| error.to_string())),
+        }
+    }
+}

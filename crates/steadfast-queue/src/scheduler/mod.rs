@@ -1,0 +1,312 @@
+//! Every rule by which a worker runs a queue, with no I/O: time and randomness come in as arguments.
+//!
+//! A driver asks [`Scheduler::next`] for a step, takes it against storage, and reports what came of it. The dispatcher
+//! does that for real, and the simulation does it on virtual time.
+
+pub(crate) mod decision;
+pub(crate) mod lane;
+mod lanes;
+pub(crate) mod plan;
+pub(crate) mod rate;
+pub(crate) mod report;
+pub(crate) mod sweep;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use steadfast::Backoff;
+use steadfast::internal::{Rng, Time};
+
+use self::decision::{Decision, Fate, TOO_OLD, decide};
+use self::lane::{Attempt, EVIDENCE_TIME};
+use self::lanes::Lanes;
+use self::plan::{Applied, Hold, LaneName, Lease, Plan, Scope, Survey};
+use self::report::{Ending, Report};
+use self::sweep::Sweep;
+use crate::Queue;
+
+/// How often a worker looks for jobs that others have added.
+const POLL: Duration = Duration::from_millis(100);
+/// The least time between surveys that chores bring about.
+const CHORE_PAUSE: Duration = Duration::from_millis(2);
+/// The longest that a result waits for others to share its flush.
+const MAX_GATHERING: Duration = Duration::from_millis(5);
+/// After an outage of the store, or a pause of the machine, the other workers get this long to renew their leases.
+const RESCUE_GRACE: Duration = Duration::from_secs(3);
+/// A claim that takes longer than this and than the lease may have been lost already, and is not acted on.
+const SLOW_CLAIM: Duration = Duration::from_secs(5);
+/// Past this many, refusals are judged on the evidence that there is.
+const MAX_UNDECIDED: usize = 1024;
+
+/// What a worker does next.
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// Reads storage, and reports to [`Scheduler::surveyed`] or [`Scheduler::failed`].
+    Survey(Scope),
+    /// Writes storage, and reports to [`Scheduler::applied`] or [`Scheduler::failed`].
+    Apply(Plan),
+    /// Waits until then, or until something happens.
+    Wait(Time),
+    /// The worker has stopped, and holds nothing.
+    Exit,
+}
+
+/// What a worker must do once a plan is applied.
+pub(crate) struct Effects<Job> {
+    /// Each of these is reported to [`Scheduler::ended`] in time.
+    pub(crate) start: Vec<(Hold, Job)>,
+    /// Attempts whose leases are lost. They too are reported once they have ended.
+    pub(crate) abort: Vec<Hold>,
+    /// For the log and the counters.
+    pub(crate) stored: Vec<Decision>,
+}
+
+/// A job that this worker holds.
+struct Held {
+    lease: Lease,
+    lane: LaneName,
+    attempt: Attempt,
+    is_lost: bool,
+}
+
+/// A refused job that waits for a verdict on whose fault that is.
+struct Undecided {
+    held: Held,
+    report: Report,
+    ended: Time,
+}
+
+/// One worker's state in one queue.
+pub(crate) struct Scheduler {
+    queue: Queue,
+    rng: Rng,
+    lanes: Lanes,
+    sweep: Sweep,
+    running: BTreeMap<Hold, Held>,
+    undecided: Vec<Undecided>,
+    /// The results and chores that are still to be stored. No job is claimed without storing them, which bounds them.
+    pending: Plan,
+    is_stopping: bool,
+    /// A survey is followed by a plan, however soon the next survey is due.
+    has_just_surveyed: bool,
+    /// The calls to storage that have failed in a row.
+    failures: u32,
+    times: Times,
+}
+
+#[derive(Default)]
+struct Times {
+    /// No call to storage is made before this.
+    retry: Time,
+    survey: Time,
+    /// The rate has nothing to give before this.
+    claim: Time,
+    /// Results are gathered until this.
+    store: Time,
+    renewal: Time,
+    rescue: Time,
+    last_contact: Time,
+    round_began: Time,
+    last_round: Duration,
+}
+
+impl Scheduler {
+    pub(crate) fn new(queue: Queue, rng: Rng) -> Self {
+        let (sweep, running, undecided, pending, is_stopping, has_just_surveyed, failures, times) = Default::default();
+        let lanes = Lanes::new(queue.concurrency);
+        Self { queue, rng, lanes, sweep, running, undecided, pending, is_stopping, has_just_surveyed, failures, times }
+    }
+
+    pub(crate) fn next(&mut self, now: Time) -> Step {
+        self.judge_refusals(now);
+        let has_results = !self.pending.results.is_empty();
+        if self.is_stopping && self.running.is_empty() && !has_results {
+            return Step::Exit;
+        }
+        let gathers_until = if has_results && !self.running.is_empty() { self.times.store } else { Time::ZERO };
+        if let until = self.times.retry.max(gathers_until)
+            && now < until
+        {
+            return Step::Wait(until);
+        }
+        let survey_at =
+            if self.is_stopping { Time::NEVER } else { self.times.survey.min(self.sweep.due_at(&self.lanes)) };
+        let may_plan = std::mem::take(&mut self.has_just_surveyed) || now < survey_at;
+        match may_plan.then(|| self.plan(now)).filter(|plan| !plan.is_empty()) {
+            Some(plan) => Step::Apply(plan),
+            None if now >= survey_at => Step::Survey(self.sweep.scope(&self.lanes, now)),
+            None => Step::Wait(survey_at.min(self.next_duty(now))),
+        }
+    }
+
+    /// What to store, renew and claim now.
+    fn plan(&mut self, now: Time) -> Plan {
+        let mut plan = std::mem::take(&mut self.pending);
+        if now >= self.times.renewal {
+            plan.renewals = self.held().map(|held| held.lease.hold).collect();
+        }
+        // A round that is made anyway may as well ask the rate again.
+        if !self.is_stopping && (now >= self.times.claim || !plan.is_empty()) {
+            plan.claims = self.lanes.share(now);
+        }
+        self.times.round_began = now;
+        plan
+    }
+
+    /// When something other than a survey comes due.
+    fn next_duty(&self, now: Time) -> Time {
+        let renewal = self.held().next().map(|_| self.times.renewal);
+        let verdict = self.undecided.first().map(|undecided| undecided.ended + EVIDENCE_TIME);
+        let claim = Some(self.times.claim).filter(|&claim| claim > now);
+        [renewal, verdict, claim].into_iter().flatten().fold(self.lanes.next_probe(now), Time::min)
+    }
+
+    fn held(&self) -> impl Iterator<Item = &Held> {
+        self.running.values().chain(self.undecided.iter().map(|undecided| &undecided.held)).filter(|held| !held.is_lost)
+    }
+
+    pub(crate) fn surveyed(&mut self, survey: Survey, now: Time) {
+        self.reached_storage(now);
+        self.sweep.record(&survey, &mut self.lanes, now);
+        self.has_just_surveyed = true;
+        self.times.survey = now + survey.due_in.unwrap_or(POLL).clamp(CHORE_PAUSE, POLL);
+        (self.pending.lines_up, self.pending.promotes) = (survey.has_unordered, survey.due_in == Some(Duration::ZERO));
+        self.pending.rescues.clear();
+        // A lease of this worker's own is renewed instead: the answer to its attempt may be waiting to be read.
+        let is_own = |hold| {
+            self.running.contains_key(&hold)
+                || self.undecided.iter().any(|undecided| undecided.held.lease.hold == hold)
+                || self.pending.results.iter().any(|result| result.hold == hold)
+        };
+        let (own, others): (Vec<_>, Vec<_>) = survey.expired.into_iter().partition(|lease| is_own(lease.hold));
+        if !own.is_empty() {
+            self.times.renewal = now;
+        }
+        for lease in others.iter().filter(|_| now >= self.times.rescue) {
+            let report = Report::new(Ending::Interrupted, "its worker's lease ran out");
+            self.pending.rescues.push(decide(&self.queue, lease, report, &mut self.rng));
+        }
+    }
+
+    pub(crate) fn applied<Job>(&mut self, plan: Plan, applied: Applied<Job>, now: Time) -> Effects<Job> {
+        self.reached_storage(now);
+        (self.failures, self.times.last_round) = (0, now.since(self.times.round_began));
+        if !plan.renewals.is_empty() || self.held().next().is_none() {
+            self.times.renewal = self.times.round_began + self.queue.lease / 4;
+        }
+        if let Some(rate) = self.queue.rate.filter(|_| applied.is_rate_spent) {
+            self.times.claim = now + (rate::interval(rate) / 4).clamp(Duration::from_millis(5), POLL);
+        }
+        let delays =
+            plan.results.iter().filter_map(|it| if let Fate::Retry(delay) = it.fate { Some(delay) } else { None });
+        let soonest = delays.chain(plan.has_chores().then_some(CHORE_PAUSE)).fold(POLL, Duration::min);
+        self.times.survey = self.times.survey.min(now + soonest);
+
+        let mut effects = Effects { start: Vec::new(), abort: Vec::new(), stored: plan.results };
+        effects.stored.extend(plan.rescues.into_iter().filter(|rescue| applied.rescued.contains(&rescue.hold)));
+        for hold in applied.lost {
+            self.running.get_mut(&hold).into_iter().for_each(|held| held.is_lost = true);
+            self.undecided.iter_mut().for_each(|it| it.held.is_lost |= it.held.lease.hold == hold);
+            effects.abort.push(hold);
+        }
+        for (claim, jobs) in plan.claims.iter().zip(applied.claimed) {
+            let Some(jobs) = jobs else { continue };
+            self.lanes.claimed(claim, jobs.len(), now);
+            for (lease, job) in jobs {
+                let (hold, obstacle) = (lease.hold, self.obstacle(&lease));
+                let attempt = Attempt { pick: claim.pick, started: now };
+                self.running.insert(hold, Held { lease, lane: claim.lane.clone(), attempt, is_lost: false });
+                match obstacle {
+                    Some(report) => self.ended(hold, report, now),
+                    None => effects.start.push((hold, job)),
+                }
+            }
+        }
+        applied.woken.iter().for_each(|lane| self.lanes.woken(lane, now));
+        effects
+    }
+
+    /// Why a job that has just been claimed must not be sent.
+    fn obstacle(&self, lease: &Lease) -> Option<Report> {
+        if lease.age >= self.queue.max_age {
+            return Some(Report::new(Ending::Unsendable, TOO_OLD));
+        }
+        (self.times.last_round >= self.queue.lease.max(SLOW_CLAIM)).then(|| Report::new(Ending::NotStarted, ""))
+    }
+
+    /// A call to storage failed. A plan may have been applied all the same, and storing its results again is harmless.
+    pub(crate) fn failed(&mut self, plan: Option<Plan>, now: Time) {
+        self.pending.results.extend(plan.into_iter().flat_map(|plan| plan.results));
+        self.failures = self.failures.saturating_add(1);
+        self.times.retry = now + Backoff::default().delay(self.failures.min(4), Duration::ZERO, &mut self.rng);
+        self.put_off_rescues(now);
+    }
+
+    fn reached_storage(&mut self, now: Time) {
+        let silence = now.since(std::mem::replace(&mut self.times.last_contact, now));
+        if silence >= (self.queue.lease / 2).max(10 * POLL) {
+            self.put_off_rescues(now);
+        }
+    }
+
+    fn put_off_rescues(&mut self, now: Time) {
+        self.times.rescue = now + RESCUE_GRACE;
+    }
+
+    pub(crate) fn ended(&mut self, hold: Hold, report: Report, now: Time) {
+        let Some(held) = self.running.remove(&hold) else { return };
+        self.lanes.end(&held.lane, held.attempt, &report, now, &mut self.rng);
+        match report.ending {
+            Ending::Refused => self.undecided.push(Undecided { held, report, ended: now }),
+            _ => self.conclude(held, report, now),
+        }
+    }
+
+    fn judge_refusals(&mut self, now: Time) {
+        let cannot_wait = self.is_stopping || self.undecided.len() >= MAX_UNDECIDED;
+        for Undecided { held, report, ended } in std::mem::take(&mut self.undecided) {
+            let is_due = cannot_wait || now >= ended + EVIDENCE_TIME;
+            match self.lanes.judge_refusal(&held.lane, held.attempt.started, ended, is_due) {
+                Some(ending) => self.conclude(held, Report { ending, ..report }, now),
+                None => self.undecided.push(Undecided { held, report, ended }),
+            }
+        }
+    }
+
+    fn conclude(&mut self, Held { mut lease, attempt, is_lost, .. }: Held, report: Report, now: Time) {
+        if is_lost {
+            return;
+        }
+        if self.pending.results.is_empty() {
+            self.times.store = now + (self.times.last_round / 2).min(MAX_GATHERING);
+        }
+        lease.age = lease.age.saturating_add(now.since(attempt.started));
+        self.pending.results.push(decide(&self.queue, &lease, report, &mut self.rng));
+    }
+
+    /// A job has been added in this process.
+    pub(crate) fn wake(&mut self) {
+        self.times.survey = Time::ZERO;
+    }
+
+    /// From now on nothing is claimed, and the worker exits once it has stored its results.
+    pub(crate) fn stop(&mut self) {
+        self.is_stopping = true;
+    }
+
+    /// The lanes whose breakers are not closed.
+    pub(crate) fn open_breakers(&self) -> impl Iterator<Item = &LaneName> {
+        self.lanes.all().filter(|(_, lane)| lane.is_open()).map(|(name, _)| name)
+    }
+
+    /// The lanes whose jobs wait by the destination's fault, each with the cause.
+    pub(crate) fn problems(&self) -> impl Iterator<Item = (&LaneName, &str)> {
+        self.lanes.all().filter_map(|(name, lane)| Some((name, lane.problem.as_deref()?)))
+    }
+
+    /// Puts a fault back, for the simulation to catch.
+    #[cfg(test)]
+    pub(crate) fn let_served_lanes_keep_their_place(&mut self) {
+        self.lanes.keeps_its_place = true;
+    }
+}

@@ -1,0 +1,135 @@
+//! What the scheduler asks of storage, and what storage answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::decision::Decision;
+
+/// The lanes on one page of a sweep.
+pub(crate) const PAGE: usize = 256;
+/// The most rows that a survey reads to find new jobs, and the most expired leases that it gives.
+pub(crate) const SURVEY_ROWS: usize = 500;
+
+/// A lane is the jobs of one receiver. Its name is a destination's, the origin of a URL, or empty for the queue's own
+/// URL. It is kept as the bytes that the database holds, which need not be UTF-8.
+pub(crate) type LaneName = Arc<[u8]>;
+
+/// A worker's hold on a job. Every write by a worker names the fence that its claim set, so a worker that has lost its
+/// lease changes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Hold {
+    pub(crate) id: i64,
+    pub(crate) fence: i64,
+}
+
+/// A running job, with what is needed to decide its next state.
+#[derive(Clone, Debug)]
+pub(crate) struct Lease {
+    pub(crate) hold: Hold,
+    /// The present one included.
+    pub(crate) attempts: u32,
+    pub(crate) last_delay: Duration,
+    pub(crate) is_ordered: bool,
+    /// When the lease was read, by the database's clock.
+    pub(crate) age: Duration,
+}
+
+/// What a survey looks at, beside the chores.
+#[derive(Clone, Debug)]
+pub(crate) struct Scope {
+    /// It looks for new jobs among the latest rows above this id.
+    pub(crate) newer_than: i64,
+    /// It reads a page of lanes, from this name on.
+    pub(crate) sweep_from: Option<LaneName>,
+}
+
+/// What there is to do in a queue. A survey only reads, so an idle worker takes no lock and writes nothing.
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    /// How soon the next scheduled job is due.
+    pub(crate) due_in: Option<Duration>,
+    pub(crate) expired: Vec<Lease>,
+    /// Some job with an ordering key is not in line yet.
+    pub(crate) has_unordered: bool,
+    /// A paused queue shows no lanes.
+    pub(crate) is_paused: bool,
+    /// Raised when an operator has made jobs sendable, as by a resume or a redrive.
+    pub(crate) wakeups: i64,
+    pub(crate) newest_id: i64,
+    /// The lanes of new jobs that are ready, unless they are paused.
+    pub(crate) new_lanes: Vec<LaneName>,
+    pub(crate) page: Option<Page>,
+}
+
+/// One page of the lanes that have a ready job.
+#[derive(Debug, Default)]
+pub(crate) struct Page {
+    /// Those that are not paused.
+    pub(crate) lanes: Vec<LaneName>,
+    /// Where the next page starts, unless this is the last.
+    pub(crate) next: Option<LaneName>,
+}
+
+/// Which of a lane's ready jobs a claim takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pick {
+    /// Those that have been due for longest.
+    Oldest,
+    /// The one that has failed least, and of those the newest.
+    LeastFailed,
+    /// As `LeastFailed`, but only a job that has never failed.
+    Untried,
+}
+
+/// Takes jobs of one lane, unless the lane or the queue is paused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    pub(crate) lane: LaneName,
+    pub(crate) pick: Pick,
+    pub(crate) most: u32,
+}
+
+/// One transaction, in the order of these fields. The busier a queue is, the more jobs share each flush to disk.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub(crate) results: Vec<Decision>,
+    pub(crate) renewals: Vec<Hold>,
+    /// The results for other workers' expired leases. Each is stored only if its lease is still expired.
+    pub(crate) rescues: Vec<Decision>,
+    /// Puts new jobs that have an ordering key in line.
+    pub(crate) lines_up: bool,
+    /// Makes the scheduled jobs that are due ready.
+    pub(crate) promotes: bool,
+    /// The queue's rate may cut these short.
+    pub(crate) claims: Vec<Claim>,
+}
+
+impl Plan {
+    pub(crate) fn has_chores(&self) -> bool {
+        self.lines_up || self.promotes || !self.rescues.is_empty()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.results.is_empty() && self.renewals.is_empty() && self.claims.is_empty() && !self.has_chores()
+    }
+}
+
+/// What a plan did. `Job` is whatever an attempt needs, which the scheduler only passes on.
+#[derive(Debug)]
+pub(crate) struct Applied<Job> {
+    /// The leases that could not be renewed.
+    pub(crate) lost: Vec<Hold>,
+    pub(crate) rescued: Vec<Hold>,
+    /// The lanes in which jobs became ready.
+    pub(crate) woken: Vec<LaneName>,
+    /// For each of the plan's claims, its jobs, or `None` if the rate allowed it none.
+    pub(crate) claimed: Vec<Option<Vec<(Lease, Job)>>>,
+    /// The rate cut a claim short.
+    pub(crate) is_rate_spent: bool,
+}
+
+impl<Job> Default for Applied<Job> {
+    fn default() -> Self {
+        Self { lost: Vec::new(), rescued: Vec::new(), woken: Vec::new(), claimed: Vec::new(), is_rate_spent: false }
+    }
+}

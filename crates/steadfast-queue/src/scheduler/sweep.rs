@@ -1,0 +1,67 @@
+//! Finds the lanes that have work, at a cost that does not grow with the number that are paused or failing.
+//!
+//! A lane that is known to have work is claimed from until it is empty, with no survey between. A new job is found among
+//! the latest rows. The sweep, which goes through all lanes a page at a time, finds whatever those two miss. It is slow
+//! while it finds nothing, and hurries when there is reason to expect something.
+
+use std::time::Duration;
+
+use steadfast::internal::Time;
+
+use super::POLL;
+use super::lanes::Lanes;
+use super::plan::{LaneName, Scope, Survey};
+
+/// The time between pages that bring no news.
+pub(crate) const SLOW_PAGE: Duration = Duration::from_millis(400);
+/// Rows commit out of the order of their ids, so a row counts as new for at least this long.
+const NEW_FOR: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Sweep {
+    /// Where the next page starts.
+    cursor: LaneName,
+    next_page_at: Time,
+    /// How many more times the sweep must reach the last page before it slows down.
+    hurried_ends: u8,
+    /// The store's count of wakeups and the queue's pause, as last seen.
+    seen: Option<(i64, bool)>,
+    newer_than: i64,
+    /// The next `newer_than`, and when it takes over.
+    upcoming: (i64, Time),
+}
+
+impl Sweep {
+    /// When the next page should be read.
+    pub(super) fn due_at(&self, lanes: &Lanes) -> Time {
+        if lanes.has_room_for_a_page() { self.next_page_at } else { Time::NEVER }
+    }
+
+    pub(super) fn scope(&self, lanes: &Lanes, now: Time) -> Scope {
+        Scope { newer_than: self.newer_than, sweep_from: (self.due_at(lanes) <= now).then(|| self.cursor.clone()) }
+    }
+
+    pub(super) fn record(&mut self, survey: &Survey, lanes: &mut Lanes, now: Time) {
+        if now >= self.upcoming.1 {
+            (self.newer_than, self.upcoming) = (self.upcoming.0, (survey.newest_id, now + NEW_FOR));
+        }
+        survey.new_lanes.iter().for_each(|lane| lanes.woken(lane, now));
+        if let Some(page) = &survey.page {
+            let news = page.lanes.iter().filter(|lane| lanes.found(lane, now)).count();
+            self.hurried_ends = self.hurried_ends.saturating_sub(page.next.is_none().into());
+            self.next_page_at = match &page.next {
+                _ if self.hurried_ends > 0 => now,
+                Some(_) if news > 0 => now,
+                Some(_) => now + SLOW_PAGE,
+                None => now + POLL,
+            };
+            self.cursor = page.next.clone().unwrap_or_default();
+        }
+        let seen = Some((survey.wakeups, survey.is_paused));
+        if std::mem::replace(&mut self.seen, seen) != seen {
+            // Starting again from the first lane could keep the last ones waiting for ever.
+            (self.hurried_ends, self.next_page_at) = (if self.cursor.is_empty() { 1 } else { 2 }, now);
+            lanes.wake_ailing();
+        }
+    }
+}

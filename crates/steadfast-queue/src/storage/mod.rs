@@ -1,0 +1,115 @@
+//! Every statement on the queue's tables. This file carries out the scheduler's plans.
+
+mod claims;
+pub(crate) mod destinations;
+pub(crate) mod jobs;
+mod leases;
+pub(crate) mod operator;
+mod ordering;
+mod queue_row;
+mod results;
+mod survey;
+pub(crate) mod upkeep;
+
+use std::time::Duration;
+
+use steadfast::internal::timeout;
+use steadfast_store::Error;
+use steadfast_store::internal::{Conn, Dialect, Row, Store};
+
+pub(crate) use self::claims::Claimed;
+pub(crate) use self::survey::survey;
+use crate::Queue;
+use crate::scheduler::decision::Fate;
+use crate::scheduler::plan::{Applied, LaneName, Plan};
+use crate::scheduler::rate::{self, Rate};
+
+/// The time for one plan, whose claims may read many large payloads.
+const ROUND_TIME: Duration = Duration::from_secs(30);
+/// From this many results, storing them takes longer than a flush, and is worth a connection of its own.
+const MANY_RESULTS: usize = 64;
+
+/// Carries out a plan. If that fails, its claims stand only if all the rest does.
+pub(crate) async fn apply(store: &Store, queue: &Queue, plan: &Plan) -> Result<Applied<Claimed>, Error> {
+    let needs_lock = (queue.rate.is_some() && !plan.claims.is_empty())
+        || plan.lines_up
+        || plan.results.iter().any(|result| result.is_ordered);
+    let is_plain = !needs_lock && !plan.has_chores() && plan.renewals.is_empty() && !plan.claims.is_empty();
+    let applying = async {
+        match is_plain && plan.results.len() >= MANY_RESULTS && store.dialect() == Dialect::Postgres {
+            true => store_while_claiming(store, queue, plan).await,
+            false => in_one_transaction(store, queue, plan, needs_lock).await,
+        }
+    };
+    timeout(ROUND_TIME, applying).await.unwrap_or(Err(Error::Timeout))
+}
+
+async fn in_one_transaction(
+    store: &Store,
+    queue: &Queue,
+    plan: &Plan,
+    needs_lock: bool,
+) -> Result<Applied<Claimed>, Error> {
+    let mut tx = store.begin_for(ROUND_TIME).await?;
+    let (conn, mut applied) = (&mut tx.conn(), Applied::default());
+    let locked = if needs_lock { Some(queue_row::lock(conn, &queue.name).await?) } else { None };
+
+    results::store(conn, &Vec::from_iter(&plan.results)).await?;
+    let ends_a_turn = plan.results.iter().filter(|result| result.is_ordered && result.fate == Fate::Done);
+    applied.woken = ordering::pass_turn(conn, &Vec::from_iter(ends_a_turn.map(|result| result.hold.id))).await?;
+    applied.lost = leases::renew(conn, queue, &plan.renewals).await?;
+    applied.rescued = leases::rescue(conn, &plan.rescues).await?;
+    if plan.lines_up {
+        applied.woken.extend(ordering::line_up(conn, &queue.name).await?);
+    }
+    if plan.promotes {
+        applied.woken.extend(claims::promote(conn, &queue.name).await?);
+    }
+
+    let limit = locked.zip(queue.rate.map(rate::interval)).filter(|_| !plan.claims.is_empty());
+    let rate = limit.map(|((spent_to, now), interval)| Rate { interval, spent_to, now });
+    let rations = rate::rations(rate.as_ref(), &plan.claims);
+    applied.is_rate_spent = rate::is_cut_short(&plan.claims, &rations);
+    applied.claimed = claims::take(conn, queue, &plan.claims, &rations).await?;
+    if let Some(rate) = rate {
+        let attempts = applied.claimed.iter().flatten().map(Vec::len).sum();
+        queue_row::spend_rate(conn, &queue.name, rate.after(attempts)).await?;
+    }
+    tx.commit().await.map(|()| applied)
+}
+
+/// On two connections at once. The claims commit last, so they stand only if the results do. The results get their
+/// connection first, so a pool with only one to spare cannot leave each waiting for the other.
+async fn store_while_claiming(store: &Store, queue: &Queue, plan: &Plan) -> Result<Applied<Claimed>, Error> {
+    let mut for_results = store.begin_for(ROUND_TIME).await?;
+    let storing = async {
+        results::store(&mut for_results.conn(), &Vec::from_iter(&plan.results)).await?;
+        for_results.commit().await
+    };
+    let claiming = async {
+        let mut tx = store.begin_for(ROUND_TIME).await?;
+        let rations = rate::rations(None, &plan.claims);
+        claims::take(&mut tx.conn(), queue, &plan.claims, &rations).await.map(|claimed| (tx, claimed))
+    };
+    let (stored, claimed) = tokio::join!(storing, claiming);
+    let (tx, claimed) = stored.and(claimed)?;
+    tx.commit().await.map(|()| Applied { claimed, ..Applied::default() })
+}
+
+/// The distinct names in the column `lane`, without its nulls.
+fn lanes_of(rows: &[Row]) -> Result<Vec<LaneName>, Error> {
+    let lanes = rows.iter().filter_map(|row| row.bytes("lane").transpose());
+    Ok(lanes.collect::<Result<std::collections::BTreeSet<_>, _>>()?.into_iter().map(Into::into).collect())
+}
+
+fn ids_of(rows: &[Row]) -> Result<Vec<i64>, Error> {
+    rows.iter().map(|row| row.get("id")).collect()
+}
+
+/// Runs a statement whose one argument is a list of ids, unless there are none.
+async fn on_ids(conn: &mut Conn<'_>, sql: steadfast_store::internal::Sql, ids: &[i64]) -> Result<Vec<Row>, Error> {
+    match ids {
+        [] => Ok(Vec::new()),
+        ids => conn.run(sql, steadfast_store::args![serde_json::json!(ids).to_string()]).await,
+    }
+}

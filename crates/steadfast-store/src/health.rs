@@ -1,0 +1,49 @@
+//! Whether a store takes writes, and what to do when it stops.
+
+use crate::sql::Sql;
+use crate::store::Store;
+use crate::{Error, args, sql};
+
+/// PostgreSQL refuses this when it is read-only, though it changes nothing.
+const WRITE_NOTHING: Sql = sql!("DELETE FROM steadfast_keys WHERE 1 = 0");
+
+/// SQLite meets a full disk only when it writes a page. No queue can have the empty name.
+const WRITE_A_PAGE: Sql = sql!([
+    "INSERT INTO steadfast_queues (name) VALUES ('') ON CONFLICT (name) DO UPDATE SET rate_spent_to = rate_spent_to + 1",
+    "DELETE FROM steadfast_keys WHERE 1 = 0"
+]);
+
+impl Store {
+    /// Fails unless the tables can be written. It changes nothing.
+    pub(crate) async fn check_writable(&self) -> Result<(), Error> {
+        self.write(WRITE_NOTHING, args![]).await.map(drop)
+    }
+
+    /// Tries a write, and says why the store takes none.
+    pub async fn problem(&self) -> Option<String> {
+        let refusal = self.write(WRITE_A_PAGE, args![]).await.err();
+        // A small write may still fit where a job did not.
+        #[cfg(feature = "sqlite")]
+        if let Self::Sqlite(_, writer) = self
+            && let Some(cause) = writer.recent_disk_error()
+        {
+            return Some(cause);
+        }
+        refusal.map(|error| error.to_string())
+    }
+
+    /// Acts on an error that says something of the store as a whole. Whoever runs statements in a transaction reports
+    /// their errors here.
+    pub fn notice(&self, error: &Error) {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(_, ref writer) => writer.notice(error),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(ref pool) if error.is_read_only() => crate::postgres::discard_read_only_sessions(pool),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(ref pool) if error.may_be_about_certificates() => crate::postgres::reload_certificates(pool),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => {}
+        }
+    }
+}
