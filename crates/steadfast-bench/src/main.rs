@@ -1,6 +1,7 @@
 //! The benchmarks. Each runs steadfast and a peer in turn, and prints medians and their ratio.
 
 mod call;
+mod crowds;
 mod faults;
 mod keys;
 mod load;
@@ -25,6 +26,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("call", call::run),
     ("keys", keys::run),
     ("queue", queue::run),
+    ("crowds", crowds::run),
     ("sink", sink::run),
     ("simulator", simulator::run),
     ("soak", soak::run),

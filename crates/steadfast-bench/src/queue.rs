@@ -28,7 +28,7 @@ const RAW_FINISH: Sql = sql!(
     ["IN (SELECT value FROM json_each($1))", "= ANY (translate($1, '[]', '{}')::bigint[])"]
 );
 
-async fn fresh(sqlite: bool) -> Db {
+pub(crate) async fn fresh(sqlite: bool) -> Db {
     if sqlite { Db::sqlite() } else { Db::postgres().await }
 }
 

@@ -29,7 +29,7 @@ class Handler:
 
 
 def check_login(server, session, envelope, mechanism, login):
-    return AuthResult(success=(login.login, login.password) == (b"me", b"p@ss"))
+    return AuthResult(success=(login.login, login.password) == (b"me", b"p@ss"), handled=False)
 
 
 async def main():

@@ -136,7 +136,7 @@ fn refusals_in_the_midst_of_a_drain_are_the_destinations_fault_however_short_the
 fn jobs_end_at_max_age_though_their_destination_stays_away_and_new_ones_keep_coming() {
     let mut bench = Bench::new(|queue| queue.max_age = 300 * SECOND);
     bench.add("a", 200);
-    for second in 1..=500 {
+    for second in 1..=750 {
         bench.add("a", 1);
         bench.run(SECOND, |_| (Ending::Unavailable, 1));
         assert!(second >= 295 || bench.count(State::Dead) == 0);
