@@ -117,12 +117,9 @@ impl<DB: Database> Keys<DB> {
     }
 
     pub(crate) async fn commit(&self, (mut tx, _writer): Open<DB>, claim: &Claim, result: Stored) -> Result<(), Error> {
-        let committed = async {
-            let values = claim.completing_own(self.ledger.settings.ttl, result);
-            Store::in_time(DB::conn(&mut tx).run(COMPLETE_OWN, values)).await?;
-            Store::in_time(async { Ok(tx.commit().await?) }).await
-        };
-        committed.await.inspect_err(|error| self.ledger.store.notice(error))
+        let (store, values) = (&self.ledger.store, claim.completing_own(self.ledger.settings.ttl, result));
+        Store::in_time(DB::conn(&mut tx).run(COMPLETE_OWN, values)).await.inspect_err(|error| store.notice(error))?;
+        store.commit(tx).await
     }
 }
 

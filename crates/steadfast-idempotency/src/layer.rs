@@ -113,12 +113,12 @@ impl<DB: Database> Idempotency<DB> {
                 }
             }
             None => {
-                let commit = async {
-                    // PostgreSQL reports no error when it turns the COMMIT of an aborted transaction into a rollback.
-                    DB::conn(&mut open.0).script(sql!("SELECT 1")).await?;
-                    Ok::<_, Error>(open.0.commit().await?)
+                // PostgreSQL reports no error when it turns the COMMIT of an aborted transaction into a rollback.
+                let committed = match Store::in_time(DB::conn(&mut open.0).script(sql!("SELECT 1"))).await {
+                    Ok(()) => self.keys.ledger.store.commit(open.0).await,
+                    Err(error) => Err(error),
                 };
-                (Store::in_time(commit).await, response)
+                (committed, response)
             }
         };
         match committed {
@@ -127,6 +127,11 @@ impl<DB: Database> Idempotency<DB> {
             Err(error) if error.is_aborted_transaction() && response.status().is_client_error() => response,
             Err(error) if error.is_aborted_transaction() => {
                 own_error("a statement failed, so nothing was committed", grpc)
+            }
+            // With a key, a repeat is safe either way.
+            Err(Error::CommitUnknown(_)) if claim.is_none() => {
+                let detail = "the store did not answer the commit, so the request may have taken effect";
+                Problem::new(503, "outcome_unknown", detail).response::<Body>(grpc).map(Body::new)
             }
             Err(error) => self.keys.ledger.counters.refused(error.into()).response::<Body>(grpc).map(Body::new),
         }

@@ -1,6 +1,7 @@
 //! librdkafka's properties, checked without connecting. No error quotes a value, since one may be a password.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -33,6 +34,14 @@ fn first_name(name: &str) -> &str {
 fn as_read(name: &str, value: &str) -> KafkaResult<String> {
     let native = ClientConfig::new().set(name, value).create_native_config()?;
     Ok(native.get(name).unwrap_or_else(|_| value.into()))
+}
+
+/// For how long a producer with these properties tries to write a record, if they say. Zero means for ever.
+pub(crate) fn record_time(given: &[(String, String)]) -> Option<Duration> {
+    const NAME: &str = "message.timeout.ms";
+    let (_, value) = given.iter().find(|(name, _)| first_name(name) == NAME)?;
+    let millis: u32 = as_read(NAME, value).ok()?.parse().ok()?;
+    Some(Duration::from_millis(if millis == 0 { u32::MAX } else { millis }.into()))
 }
 
 /// `given` may change `defaults`, but not `fixed`.
@@ -107,6 +116,7 @@ mod tests {
             let config = with(&[(written, "777")]).unwrap();
             assert_eq!((config.get(default), config.get(written)), (Some("777"), None), "{written}");
         }
+        assert_eq!(record_time(&[("delivery.timeout.ms".into(), "120000".into())]), Some(Duration::from_secs(120)));
         assert!(with(&[("topic.metadata.refresh.interval.ms", "777")]).is_ok());
     }
 

@@ -20,8 +20,12 @@ use crate::topic::Topic;
 /// The ordering key is the record's key, and the idempotency key is its header `idempotency-key`. A job is done once all
 /// the replicas that are in sync have it.
 pub fn publish(worker: Worker, queue: impl Into<Queue>) -> Worker {
-    let queue = queue.into();
+    let mut queue = queue.into();
     let sender = sender(&queue);
+    // An attempt must outlast its record, or the record could arrive after the one that follows it.
+    if let Some(record_time) = client::record_time(&queue.kafka) {
+        queue.timeout = queue.timeout.max(record_time + (queue.timeout - queue.connect_timeout()));
+    }
     worker.deliver(queue, sender)
 }
 

@@ -99,7 +99,7 @@ impl Dispatcher {
     fn publish(&mut self, now: Time) {
         if now.since(self.published_at) >= PUBLISH_EVERY {
             self.published_at = now;
-            self.handle.show_lanes(&self.scheduler);
+            self.handle.show_lanes(&self.scheduler, now);
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use serde::Serialize;
+use steadfast::internal::Time;
 use steadfast_store::internal::Store;
 use tokio::sync::Notify;
 
@@ -70,8 +71,8 @@ impl Handle {
     }
 
     /// Copies the state of the lanes, and logs each receiver that has begun to hold up its jobs.
-    pub(crate) fn show_lanes(&self, scheduler: &Scheduler) {
-        let problems = scheduler.problems().take(MAX_LISTED_LANES);
+    pub(crate) fn show_lanes(&self, scheduler: &Scheduler, now: Time) {
+        let problems = scheduler.problems(now).take(MAX_LISTED_LANES);
         let problems = BTreeMap::from_iter(problems.map(|(lane, cause)| (receiver(lane), cause.to_owned())));
         let (dependency, mut live) = (&self.queue.name, self.live.lock());
         for (receiver, cause) in problems.iter().filter(|(receiver, _)| !live.problems.contains_key(*receiver)) {

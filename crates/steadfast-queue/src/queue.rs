@@ -19,7 +19,7 @@ pub struct Queue {
     pub url: Option<String>,
     /// A job that has not succeeded this long after it was due is dead. Default: 72 h.
     pub max_age: Duration,
-    /// The most attempts for one job. Default: 200.
+    /// The most attempts for one job, without those that failed by its destination's fault. Default: 200.
     pub attempts: u32,
     /// The time for one attempt. Default: 15 s, and for each step of a mail the time that RFC 5321 gives it.
     /// The reply to a whole mail is always awaited for 10 minutes, since giving up sooner would send it twice.
@@ -50,7 +50,7 @@ pub struct Queue {
     pub tls: TlsFiles,
 }
 
-/// What follows an attempt that timed out, broke off or lost its lease.
+/// What follows an attempt that timed out, broke off, lost its lease, or got a gateway's 502 or 504.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnUnknown {

@@ -5,9 +5,15 @@ ALTER TABLE steadfast_queues ADD COLUMN wakeups BIGINT NOT NULL DEFAULT 0;
 -- The part of a job that its earlier attempts have done, such as the recipients that have its mail.
 ALTER TABLE steadfast_outbox ADD COLUMN progress BYTEA;
 
--- Finds the job that probes a destination. The second condition always holds, and keeps other statements off this index.
-CREATE INDEX IF NOT EXISTS steadfast_outbox_probe ON steadfast_outbox (queue, lane, attempts, last_delay, id DESC)
+-- Finds the job that has failed least, to probe a destination.
+-- The second condition always holds, and keeps other statements off this index.
+CREATE INDEX IF NOT EXISTS steadfast_outbox_probe
+    ON steadfast_outbox (queue, lane, (CASE last_delay WHEN 0 THEN 0 ELSE fence END), id DESC)
     WHERE state = 'ready' AND attempts >= 0;
+
+-- The functions belong beside the tables, whose schema need not be the first on the path.
+SELECT set_config('steadfast.search_path', current_setting('search_path'), true);
+SELECT set_config('search_path', relnamespace::regnamespace::text, true) FROM pg_class WHERE oid = 'steadfast_outbox'::regclass;
 
 CREATE OR REPLACE FUNCTION steadfast_outbox_prepare() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -58,4 +64,8 @@ EXCEPTION WHEN untranslatable_character OR character_not_in_repertoire THEN
     RETURN encode(given, 'escape');
 END $$;
 
+-- They read no table, and a role that has rights on the tables alone needs them.
+GRANT EXECUTE ON FUNCTION steadfast_to_utf8, steadfast_from_utf8 TO PUBLIC;
+
+SELECT set_config('search_path', current_setting('steadfast.search_path'), true);
 INSERT INTO steadfast_migrations VALUES (4);

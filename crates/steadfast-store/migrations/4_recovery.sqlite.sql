@@ -5,8 +5,10 @@ ALTER TABLE steadfast_queues ADD COLUMN wakeups INTEGER NOT NULL DEFAULT 0;
 -- The part of a job that its earlier attempts have done, such as the recipients that have its mail.
 ALTER TABLE steadfast_outbox ADD COLUMN progress BLOB;
 
--- Finds the job that probes a destination. The second condition always holds, and keeps other statements off this index.
-CREATE INDEX IF NOT EXISTS steadfast_outbox_probe ON steadfast_outbox (queue, lane, attempts, last_delay, id DESC)
+-- Finds the job that has failed least, to probe a destination.
+-- The second condition always holds, and keeps other statements off this index.
+CREATE INDEX IF NOT EXISTS steadfast_outbox_probe
+    ON steadfast_outbox (queue, lane, (CASE last_delay WHEN 0 THEN 0 ELSE fence END), id DESC)
     WHERE state = 'ready' AND attempts >= 0;
 
 -- As in format 2, but a row from a backup that has been attempted or put in line keeps its state and its key.

@@ -59,6 +59,25 @@ impl Error {
         matches!(self, Self::ReadOnly) || self.code().as_deref() == Some("25006")
     }
 
+    /// A commit is known to have failed only if the database refused it and kept the session. After a failed flush,
+    /// SQLite's recovery may find the pages all the same.
+    pub fn of_a_commit(self) -> Self {
+        const FAILED_FLUSH: &str = "1034";
+        let session_is_lost =
+            |code: &str| code.len() == 5 && ["08", "57", "58", "XX"].contains(&code.get(..2).unwrap_or(""));
+        match self.code() {
+            Some(code) if code != FAILED_FLUSH && !session_is_lost(&code) => self,
+            _ => Self::CommitUnknown(self.into()),
+        }
+    }
+
+    /// The disk is full or failing, or a file is at its limit.
+    pub(crate) fn is_about_the_disk(&self) -> bool {
+        const IO_ERROR: u16 = 10;
+        const FULL: u16 = 13;
+        matches!(self.sqlite_code(), Some(IO_ERROR | FULL)) || self.code().as_deref() == Some("53100")
+    }
+
     /// A connection failed in a way that a certificate which has been replaced would explain.
     pub(crate) fn may_be_about_certificates(&self) -> bool {
         matches!(self, Self::Database(sqlx::Error::Tls(_) | sqlx::Error::Io(_)))

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::connection::{Conn, Row};
 use crate::sql::{Sql, Value};
-use crate::store::PATIENCE;
+use crate::store::{PATIENCE, Store};
 use crate::{Database, Error};
 
 /// Further statements wait for room.
@@ -24,8 +24,6 @@ const MAX_WAITING: usize = 1024;
 const MAX_GROUP_BYTES: usize = 16 << 20;
 /// How long a caller waits once its statement is running, and can no longer be withdrawn.
 const COMMIT_TIME: Duration = Duration::from_secs(30);
-/// For how long a write that the disk refused makes the store unhealthy.
-const DISK_ERROR_COUNTS_FOR: Duration = Duration::from_secs(10);
 
 static WRITERS: Mutex<Vec<(PathBuf, Weak<SoleWriter>)>> = Mutex::new(Vec::new());
 
@@ -36,7 +34,6 @@ pub struct SoleWriter {
     turn: Arc<tokio::sync::Mutex<()>>,
     room: Semaphore,
     waiting: Mutex<Waiting>,
-    disk_error: Mutex<Option<(Instant, String)>>,
 }
 
 #[derive(Default)]
@@ -76,8 +73,8 @@ impl SoleWriter {
         writers.retain(|(_, writer)| writer.strong_count() > 0);
         writers.iter().filter(|(known, _)| *known == file).find_map(|(_, writer)| writer.upgrade()).unwrap_or_else(
             || {
-                let (turn, waiting, disk_error) = Default::default();
-                let writer = Arc::new(Self { turn, room: Semaphore::new(MAX_WAITING), waiting, disk_error });
+                let (turn, waiting) = Default::default();
+                let writer = Arc::new(Self { turn, room: Semaphore::new(MAX_WAITING), waiting });
                 writers.push((file, Arc::downgrade(&writer)));
                 writer
             },
@@ -86,20 +83,6 @@ impl SoleWriter {
 
     pub(crate) async fn turn(&self) -> OwnedMutexGuard<()> {
         self.turn.clone().lock_owned().await
-    }
-
-    pub(crate) fn notice(&self, error: &Error) {
-        const IO_ERROR: u16 = 10;
-        const FULL: u16 = 13;
-        if matches!(error.sqlite_code(), Some(IO_ERROR | FULL)) {
-            let cause = format!("{error}; the disk may be full, or the file may have reached a size limit");
-            *self.disk_error.lock() = Some((Instant::now(), cause));
-        }
-    }
-
-    pub(crate) fn recent_disk_error(&self) -> Option<String> {
-        let (at, cause) = self.disk_error.lock().clone()?;
-        (at.elapsed() < DISK_ERROR_COUNTS_FOR).then_some(cause)
     }
 
     /// Runs one statement and commits it. Every error but [`Error::CommitUnknown`] means that it had no effect.
@@ -140,7 +123,7 @@ impl SoleWriter {
             match async { commit(begun?, statements).await }.await {
                 Ok(results) => replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result))),
                 Err(error) => {
-                    self.notice(&error);
+                    Store::Sqlite(pool.clone(), self.clone()).notice(&error);
                     replies.into_iter().for_each(|reply| drop(reply.send(Err(copy(&error)))));
                 }
             }
@@ -177,17 +160,15 @@ async fn commit(
             result => results.push(result),
         }
     }
-    tx.commit().await?;
+    tx.commit().await.map_err(|error| Error::from(error).of_a_commit())?;
     Ok(results)
 }
 
 /// A group's error, for one of its callers.
 fn copy(error: &Error) -> Error {
-    const FAILED_FLUSH: &str = "1034";
-    let copy = Error::from(match error {
-        Error::Database(sqlx::Error::PoolTimedOut) => sqlx::Error::PoolTimedOut,
-        other => sqlx::Error::Io(std::io::Error::other(other.to_string())),
-    });
-    // The pages are written by then, and a recovery may find them.
-    if error.code().as_deref() == Some(FAILED_FLUSH) { Error::CommitUnknown(copy.into()) } else { copy }
+    match error {
+        Error::CommitUnknown(cause) => Error::CommitUnknown(copy(cause).into()),
+        Error::Database(sqlx::Error::PoolTimedOut) => sqlx::Error::PoolTimedOut.into(),
+        other => sqlx::Error::Io(std::io::Error::other(other.to_string())).into(),
+    }
 }

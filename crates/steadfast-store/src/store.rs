@@ -132,6 +132,12 @@ impl Store {
         .await
     }
 
+    /// Commits a transaction that [`begin_on`](Self::begin_on) has begun.
+    pub async fn commit<DB: Database>(&self, tx: Transaction<'static, DB>) -> Result<(), Error> {
+        let committed = Self::in_time(async { Ok(tx.commit().await?) }).await;
+        committed.map_err(Error::of_a_commit).inspect_err(|error| self.notice(error))
+    }
+
     /// Waits for the connections in use, and closes them all.
     pub async fn close(&self) {
         match *self {

@@ -119,3 +119,23 @@ async fn a_migration_that_waits_for_a_table_lets_the_applications_writes_through
     };
     assert_eq!(tokio::join!(location.open(true), application).0.unwrap().1, 3);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn an_upgrade_puts_its_functions_beside_the_tables_and_lets_any_role_use_them() {
+    let db = Db::postgres().await;
+    let (all, last) = (migration_script(Dialect::Postgres, 0), migration_script(Dialect::Postgres, 3));
+    db.execute(all.strip_suffix(&last).unwrap()).await;
+    db.execute(
+        "CREATE SCHEMA AUTHORIZATION CURRENT_USER; ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC",
+    )
+    .await;
+    db.store().await;
+    let functions = "SELECT count(*) FROM pg_proc WHERE proname LIKE 'steadfast%' AND";
+    assert_eq!(db.number(&format!("{functions} pronamespace <> 'public'::regnamespace")).await, 0);
+    assert_eq!(
+        db.number(&format!("{functions} proname LIKE '%utf8' AND has_function_privilege('public', oid, 'EXECUTE')"))
+            .await,
+        2
+    );
+}

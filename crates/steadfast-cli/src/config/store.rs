@@ -48,6 +48,11 @@ impl Placed<StoreSettings> {
                 Some(file) if !migrate && is_missing(file) => {
                     "it does not exist; `steadfast migrate` creates it".into()
                 }
+                None if error.to_string().contains("CaUsedAsEndEntity") => {
+                    "the server's certificate is marked as an authority, and so cannot be verified; make it with \
+                     basicConstraints=CA:FALSE, or use sslmode=require with no sslrootcert"
+                        .into()
+                }
                 _ => error.to_string(),
             };
             Exit::failure(format!("{place} {location} cannot be used: {cause}"))

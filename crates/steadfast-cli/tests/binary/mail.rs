@@ -70,7 +70,7 @@ async fn required_tls_waits_for_a_private_certificate_until_it_is_listed() {
 
 #[tokio::test]
 async fn no_job_dies_of_a_relay_that_refuses_them_all_for_a_while() {
-    let refusals: [(&[&str], &[u8]); 8] = [
+    let refusals: [(&[&str], &[u8]); 10] = [
         (&["greeting"], b"554 no service"),
         (&["greeting"], b"421 busy"),
         (&["greeting"], b"HTTP/1.1 400 Bad Request"),
@@ -78,6 +78,8 @@ async fn no_job_dies_of_a_relay_that_refuses_them_all_for_a_while() {
         (&["MAIL"], b"530 5.7.0 log in first"),
         (&["MAIL"], b"550 5.7.1 sender blocked"),
         (&["RCPT"], b"554 5.7.1 relay access denied"),
+        (&["RCPT"], b"454 4.7.1 relay access denied"),
+        (&["RCPT"], b"550 5.1.8 sender address rejected"),
         (&["DATA"], b"554 5.7.0 over quota"),
     ];
     for (steps, refusal) in refusals {

@@ -145,9 +145,13 @@ async fn a_destination_has_its_own_url_secret_and_pause(db: Db) {
         .await;
     run(&["set", "b", "--url", &format!("{}/b?s3cret", server.url)]).await;
     run(&["pause", "a"]).await;
-    for name in ["a", "b"] {
-        add(&worker, &format!("?destination={name}"), &[], "{}").await;
-    }
+    add(&worker, "?destination=a", &[], "{}").await;
+    // A job goes to the destination that it has when it is sent.
+    db.execute(
+        "BEGIN; INSERT INTO steadfast_outbox (queue, destination) VALUES ('hooks', 'wrong');
+         UPDATE steadfast_outbox SET destination = 'b' WHERE destination = 'wrong'; COMMIT",
+    )
+    .await;
     until_there_are(&worker, "done", 1).await;
     run(&["set", "a", "--url", &format!("{}/new", server.url), "--secret", "whsec_BBBB", "--secret", "whsec_CCCC"])
         .await;

@@ -202,6 +202,7 @@ async fn a_commit_that_gets_no_answer_is_reported_as_unknown() {
         .await
     };
     join_all(workers.iter().map(enqueue)).await;
+    assert!(workers[0].status().await["store_problem"].as_str().unwrap().contains("not acknowledged"));
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use reqwest::{Client, RequestBuilder};
 use steadfast::InvalidSetting;
 use steadfast_http::Rules;
 use steadfast_http::internal::{
-    Failure, IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, reqwest_failure,
+    IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, reqwest_failure,
     retry_after,
 };
 use tokio::time::{Instant, timeout_at};
@@ -101,13 +101,14 @@ impl Sender {
         let give_up = Instant::now() + self.timeout / 10 * 9;
         // A deferred call was sent once before it became a job.
         let is_repeat = delivery.retry_count() > 0 || delivery.trusted;
+        let has_destination = delivery.destination.is_some();
         if let Some(Err(why)) = delivery.destination.as_ref().map(|destination| destination.parse(true)) {
             return Report::new(Ending::Unavailable, &format!("its destination's {why}"));
         }
         let mut response = match self.request(delivery).map(RequestBuilder::send) {
             Ok(sending) => match sending.await {
                 Ok(response) => response,
-                Err(error) => return unanswered(&error.without_url()),
+                Err(error) => return unanswered(&error.without_url(), has_destination),
             },
             Err(why) => return Report::new(Ending::Unsendable, &why),
         };
@@ -176,18 +177,18 @@ impl Sender {
     }
 }
 
-fn unanswered(error: &reqwest::Error) -> Report {
+fn unanswered(error: &reqwest::Error, has_destination: bool) -> Report {
     if causes(error).any(|cause| cause.is::<Private>()) {
-        return Report::new(Ending::Unsendable, &Private.to_string());
+        // A destination's name may resolve otherwise later, and its whole backlog must not die meanwhile.
+        return Report::new(
+            if has_destination { Ending::Unavailable } else { Ending::Unsendable },
+            &Private.to_string(),
+        );
     }
     if error.is_builder() {
         return Report::new(Ending::Unsendable, "its content_type or its url cannot be sent");
     }
-    let ending = match reqwest_failure(error) {
-        Failure::NotSent => Ending::Failed,
-        failure if failure.never_left() => Ending::Unavailable,
-        _ => Ending::Unknown,
-    };
+    let ending = if reqwest_failure(error).never_left() { Ending::Unavailable } else { Ending::Unknown };
     Report::new(ending, &causes(error).last().unwrap_or(error).to_string())
 }
 

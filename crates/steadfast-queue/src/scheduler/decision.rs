@@ -67,6 +67,7 @@ pub(crate) fn decide(queue: &Queue, lease: &Lease, report: Report, rng: &mut Rng
     let verdict = match fault {
         None => Verdict::SUCCESS,
         Some(Fault::Job) => Verdict::PERMANENT,
+        Some(Fault::Destination) => Verdict::TRANSIENT.after(report.least_delay.min(time_left / 4)),
         Some(_) => Verdict::TRANSIENT.after(report.least_delay),
     };
     let is_unsafe = fault == Some(Fault::Unknown) && queue.on_unknown == OnUnknown::Dead;

@@ -1,7 +1,7 @@
-//! What a worker knows of one receiver: its breaker, the probes that close it, and whose fault its refusals are.
+//! What a worker knows of one receiver: its breaker, and the probes that close it.
 //!
 //! A job that keeps failing must not speak for its destination. So while the breaker is open, its probes take the job
-//! that has failed least, and a job that has never been tried probes on a faster clock of its own.
+//! that has failed least, and a fresh job, which has failed once at most, probes on a faster clock of its own.
 
 use std::time::Duration;
 
@@ -9,24 +9,26 @@ use steadfast::internal::{Breaker, Health, Rng, Surroundings, Time};
 use steadfast::{BreakerSettings, BreakerState};
 
 use super::plan::Pick;
+use super::refusals::Refusals;
 use super::report::{Ending, Report};
 
 /// The longest wait between the breaker's probes.
 pub(crate) const OPEN_MAX: Duration = Duration::from_secs(60);
-/// The wait between probes with untried jobs doubles from the first of these to the second.
-const UNTRIED_WAIT: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+/// The wait between probes with fresh jobs doubles from the first of these to the second.
+const SHORTEST_FRESH_WAIT: Duration = Duration::from_millis(100);
+const LONGEST_FRESH_WAIT: Duration = Duration::from_secs(5);
 /// From this many failures in a row, a lane shares its slots with the other ailing lanes.
 const AILING_AFTER: u32 = 3;
-/// This many refusals with no delivery between them are the destination's fault.
-const LONG_RUN: u32 = 5;
-/// For how long a refusal waits for its neighbours' answers.
-pub(super) const EVIDENCE_TIME: Duration = Duration::from_secs(1);
 
 /// One attempt, as its lane knows it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {
     pub(super) pick: Pick,
     pub(super) started: Time,
+    /// Its job has not failed before.
+    pub(super) is_first: bool,
+    pub(super) dies_if_it_fails: bool,
+    pub(super) dies_if_unknown: bool,
 }
 
 pub(super) struct Lane {
@@ -38,29 +40,16 @@ pub(super) struct Lane {
     breaker: Breaker,
     failures_in_a_row: u32,
     probes: Probes,
-    refusals: Refusals,
+    pub(super) refusals: Refusals,
 }
 
 #[derive(Default)]
 struct Probes {
     /// Every other probe of the breaker takes the oldest job, so that jobs past `max_age` end during an outage too.
     takes_oldest: bool,
-    has_no_untried_job: bool,
-    untried_at: Time,
-    untried_wait: Duration,
-}
-
-#[derive(Default)]
-struct Refusals {
-    in_a_row: u32,
-    /// When the present run became long.
-    long_since: Option<Time>,
-    /// An attempt that started before this belongs to a long run, though it may be answered after the run's end.
-    excused_before: Time,
-    /// When the latest attempt that succeeded had started.
-    delivered_from: Time,
-    /// The refusals that wait for a verdict.
-    undecided: u32,
+    has_no_fresh_job: bool,
+    fresh_at: Time,
+    fresh_wait: Duration,
 }
 
 fn closed_breaker() -> Breaker {
@@ -90,15 +79,15 @@ impl Lane {
 
     /// Forgetting the lane would lose something that it has learnt.
     pub(super) fn has_history(&self) -> bool {
-        !self.breaker.is_calm() || self.refusals.in_a_row > 0
+        !self.breaker.is_calm() || self.refusals.has_run()
     }
 
     /// From when it may start an attempt.
     pub(super) fn admits_at(&self) -> Time {
         match self.is_open() {
             false => Time::ZERO,
-            true if self.probes.has_no_untried_job => self.breaker.admits_at(),
-            true => self.breaker.admits_at().min(self.probes.untried_at),
+            true if self.probes.has_no_fresh_job => self.breaker.admits_at(),
+            true => self.breaker.admits_at().min(self.probes.fresh_at),
         }
     }
 
@@ -106,23 +95,23 @@ impl Lane {
     pub(super) fn wants(&self, now: Time) -> (Pick, u32) {
         match self.is_open() {
             false => (Pick::Oldest, u32::MAX),
-            true if self.breaker.admits_at() > now => (Pick::Untried, 1),
+            true if self.breaker.admits_at() > now => (Pick::Fresh, 1),
             true if self.probes.takes_oldest => (Pick::Oldest, 1),
             true => (Pick::LeastFailed, 1),
         }
     }
 
-    pub(super) fn set_may_have_untried_job(&mut self, may_have: bool) {
-        self.probes.has_no_untried_job = !may_have;
+    pub(super) fn set_may_have_fresh_job(&mut self, may_have: bool) {
+        self.probes.has_no_fresh_job = !may_have;
     }
 
-    pub(super) fn start(&mut self, Attempt { pick, started }: Attempt) {
+    pub(super) fn start(&mut self, Attempt { pick, started, .. }: Attempt) {
         if self.running == 0 {
             self.moved_at = started;
         }
         self.running += 1;
         match pick {
-            Pick::Untried => self.probes.untried_at = Time::NEVER,
+            Pick::Fresh => self.probes.fresh_at = Time::NEVER,
             Pick::Oldest | Pick::LeastFailed => {
                 self.probes.takes_oldest = pick == Pick::LeastFailed;
                 self.breaker.start(started);
@@ -135,7 +124,7 @@ impl Lane {
         self.refusals.count(attempt.started, report.ending, now);
         let problem = match report.ending {
             Ending::Unavailable => Some(report.answer.clone()),
-            Ending::Refused if self.refusals.long_since.is_some() => {
+            Ending::Refused if self.refusals.has_long_run() => {
                 Some(format!("it answers {} to every job", report.status.unwrap_or_default()))
             }
             _ => None,
@@ -148,11 +137,11 @@ impl Lane {
         }
         // No retry mends what is known to be the destination's fault, so the breaker need not wait for a blip to pass.
         let surroundings = Surroundings { budget_spent: problem.is_some(), ..Surroundings::default() };
-        if health != Health::Unknown {
+        if problem.is_some() || (health != Health::Unknown && !self.refusals.has_long_run()) {
             self.problem = problem;
         }
-        if attempt.pick == Pick::Untried {
-            self.end_untried_probe(health, now);
+        if attempt.pick == Pick::Fresh {
+            self.end_fresh_probe(attempt, report.ending, health, now);
         } else {
             self.breaker.record(attempt.started, health, surroundings, now, rng);
             // A job that was too old is likely to have others behind it.
@@ -163,47 +152,20 @@ impl Lane {
         }
     }
 
-    fn end_untried_probe(&mut self, health: Health, now: Time) {
-        let (least, most) = UNTRIED_WAIT;
+    fn end_fresh_probe(&mut self, attempt: Attempt, ending: Ending, health: Health, now: Time) {
+        let longest = match ending {
+            Ending::Unavailable | Ending::Refused => LONGEST_FRESH_WAIT,
+            // Probing faster would only kill more jobs.
+            _ if attempt.dies_if_it_fails || (ending == Ending::Unknown && attempt.dies_if_unknown) => OPEN_MAX,
+            // The receiver answers, and a job's first attempt is no more load than it would have had anyway.
+            Ending::Failed if attempt.is_first => SHORTEST_FRESH_WAIT,
+            _ => LONGEST_FRESH_WAIT,
+        };
         match health {
             Health::Good => self.breaker = closed_breaker(),
-            Health::Fault => self.probes.untried_wait = (self.probes.untried_wait * 2).clamp(least, most),
+            Health::Fault => self.probes.fresh_wait = (self.probes.fresh_wait * 2).clamp(SHORTEST_FRESH_WAIT, longest),
             _ => {}
         }
-        self.probes.untried_at = now + self.probes.untried_wait;
-    }
-
-    /// Whose fault a refusal is: `Rejected` for the job's and `Unavailable` for the destination's. It is `None` while
-    /// the neighbours' answers may still tell, unless the verdict `is_due`.
-    pub(super) fn judge_refusal(&mut self, started: Time, ended: Time, is_due: bool) -> Option<Ending> {
-        let Refusals { long_since, excused_before, delivered_from, .. } = self.refusals;
-        let verdict = if started < excused_before || (long_since.is_some() && (is_due || self.running == 0)) {
-            Ending::Unavailable
-        } else if is_due || delivered_from >= ended {
-            Ending::Rejected
-        } else {
-            return None;
-        };
-        self.refusals.undecided = self.refusals.undecided.saturating_sub(1);
-        Some(verdict)
-    }
-}
-
-impl Refusals {
-    fn count(&mut self, started: Time, ending: Ending, now: Time) {
-        match ending {
-            Ending::Refused => {
-                (self.in_a_row, self.undecided) = (self.in_a_row.saturating_add(1), self.undecided + 1);
-                self.long_since = self.long_since.or((self.in_a_row >= LONG_RUN).then_some(now));
-            }
-            Ending::Delivered => {
-                // A delivery that ran beside the refusals shows that they were only answered sooner.
-                if self.long_since.take().is_some_and(|long_since| started >= long_since) {
-                    self.excused_before = now;
-                }
-                (self.in_a_row, self.delivered_from) = (0, self.delivered_from.max(started));
-            }
-            _ => {}
-        }
+        self.probes.fresh_at = now + self.probes.fresh_wait;
     }
 }

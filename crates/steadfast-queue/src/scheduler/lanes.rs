@@ -14,6 +14,7 @@ use steadfast::internal::{Rng, Time};
 
 use super::lane::{Attempt, Lane};
 use super::plan::{Claim, LaneName, Pick};
+use super::refusals::{Neighbours, Refusal};
 use super::report::{Ending, Report};
 
 /// Past this many, the lanes that are not in use are forgotten, with their breakers.
@@ -86,7 +87,7 @@ impl Lanes {
         let is_news = entry.waits_since.is_none();
         if is_news {
             entry.waits_since = Some(turn);
-            entry.lane.set_may_have_untried_job(true);
+            entry.lane.set_may_have_fresh_job(true);
             self.file(name);
         }
         is_news
@@ -97,13 +98,13 @@ impl Lanes {
         if self.healthy.len() < CROWD / 2 {
             self.found(name, now);
         }
-        self.change(name, |entry| entry.lane.set_may_have_untried_job(true));
+        self.change(name, |entry| entry.lane.set_may_have_fresh_job(true));
     }
 
     /// Notes that jobs may have become ready anywhere.
     pub(super) fn wake_ailing(&mut self) {
         for name in Vec::from_iter(self.ailing.values().cloned()) {
-            self.change(&name, |entry| entry.lane.set_may_have_untried_job(true));
+            self.change(&name, |entry| entry.lane.set_may_have_fresh_job(true));
         }
     }
 
@@ -117,16 +118,13 @@ impl Lanes {
 
         let is_only = |name| now >= self.shared_until && self.latest.as_ref().is_none_or(|latest| latest == name);
         let is_alone = matches!(waiting[..], [(name, _)] if is_only(name));
-        let (mut free, mut free_for_ailing) = self.free_slots(is_alone, now);
-        let mut grants = vec![0; waiting.len()];
+        let (mut free, mut grants) = (self.free_slots(is_alone, now), vec![0; waiting.len()]);
         loop {
             let before = free;
             for (grant, (_, lane)) in grants.iter_mut().zip(&waiting) {
-                let is_fair = lane.running + *grant < free.counted && (!lane.is_ailing() || free_for_ailing > 0);
-                if free.counted > 0 && free.at_most > 0 && *grant < lane.wants(now).1 && (is_alone || is_fair) {
+                let holds = lane.running + *grant;
+                if *grant < lane.wants(now).1 && free.take(holds, lane.is_ailing(), is_alone) {
                     *grant += 1;
-                    free = Free { counted: free.counted - 1, at_most: free.at_most - 1 };
-                    free_for_ailing = free_for_ailing.saturating_sub(lane.is_ailing().into());
                 }
             }
             if free == before {
@@ -141,19 +139,24 @@ impl Lanes {
         waiting.into_iter().zip(grants).filter(|(_, most)| *most > 0).map(claim).collect()
     }
 
-    /// Also gives the slots that are left of the ailing lanes' half.
-    fn free_slots(&self, is_alone: bool, now: Time) -> (Free, u32) {
+    fn free_slots(&self, is_alone: bool, now: Time) -> Free {
         let half = self.concurrency / 2;
         let larger_half = self.concurrency - half;
-        let (mut running, mut counted, mut ailing) = (0, 0, 0);
+        let (mut running, mut counted, mut ailing_slots, mut ailing_lanes) = (0, 0, 0, 0);
         for lane in self.busy.iter().filter_map(|name| self.lane(name)) {
             let hangs = !is_alone && now.since(lane.moved_at) >= HANGING_AFTER;
             running += lane.running;
             counted += if hangs { lane.running.min(larger_half) } else { lane.running };
-            ailing += if lane.is_ailing() { lane.running } else { 0 };
+            if lane.is_ailing() {
+                (ailing_slots, ailing_lanes) = (ailing_slots + lane.running, ailing_lanes + 1);
+            }
         }
-        let at_most = (self.concurrency + half).saturating_sub(running);
-        (Free { counted: self.concurrency.saturating_sub(counted), at_most }, larger_half.saturating_sub(ailing))
+        Free {
+            counted: self.concurrency.saturating_sub(counted),
+            at_most: (self.concurrency + half).saturating_sub(running),
+            ailing_slots: larger_half.saturating_sub(ailing_slots),
+            ailing_lanes: larger_half.saturating_sub(ailing_lanes),
+        }
     }
 
     /// When the next probe is due, if that is still to come.
@@ -161,8 +164,9 @@ impl Lanes {
         self.ailing.range(Turn(now, u64::MAX)..).next().map_or(Time::NEVER, |(turn, _)| turn.0)
     }
 
-    /// Notes that a claim took this many jobs, and that their attempts start now.
-    pub(super) fn claimed(&mut self, claim: &Claim, jobs: usize, now: Time) {
+    /// Notes that a claim took the jobs of these attempts, which start now.
+    pub(super) fn claimed(&mut self, claim: &Claim, attempts: &[Attempt], now: Time) {
+        let jobs = attempts.len();
         let (turn, is_crowded) = (self.next_turn(now), !self.has_room_for_a_page());
         #[cfg(test)]
         let turn = self
@@ -178,9 +182,9 @@ impl Lanes {
             }
         }
         self.change(&claim.lane, |entry| {
-            (0..jobs).for_each(|_| entry.lane.start(Attempt { pick: claim.pick, started: now }));
+            attempts.iter().for_each(|&attempt| entry.lane.start(attempt));
             match (jobs, claim.pick) {
-                (0, Pick::Untried) => entry.lane.set_may_have_untried_job(false),
+                (0, Pick::Fresh) => entry.lane.set_may_have_fresh_job(false),
                 (0, _) => entry.waits_since = None,
                 _ => entry.waits_since = (!is_crowded).then_some(turn),
             }
@@ -197,15 +201,21 @@ impl Lanes {
         }
     }
 
-    /// See [`Lane::judge_refusal`].
-    pub(super) fn judge_refusal(
-        &mut self,
-        name: &LaneName,
-        started: Time,
-        ended: Time,
-        is_due: bool,
-    ) -> Option<Ending> {
-        self.change(name, |entry| entry.lane.judge_refusal(started, ended, is_due)).unwrap_or(Some(Ending::Rejected))
+    /// See [`Refusals::judge`](super::refusals::Refusals::judge).
+    pub(super) fn judge_refusal(&mut self, name: &LaneName, refusal: Refusal, is_due: bool) -> Option<Ending> {
+        let judge = |entry: &mut Entry| {
+            let neighbours = match entry.waits_since {
+                _ if entry.lane.running > 0 => Neighbours::Running,
+                Some(_) => Neighbours::Waiting,
+                None => Neighbours::None,
+            };
+            entry.lane.refusals.judge(refusal, neighbours, is_due)
+        };
+        self.change(name, judge).unwrap_or(Some(Ending::Rejected))
+    }
+
+    pub(super) fn ailing_count(&self) -> usize {
+        self.ailing.len()
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (&LaneName, &Lane)> {
@@ -250,6 +260,24 @@ struct Free {
     counted: u32,
     /// Within one and a half times the concurrency.
     at_most: u32,
+    /// What is left of the ailing lanes' half.
+    ailing_slots: u32,
+    /// How many more ailing lanes may have a first slot, though another holds all of that half.
+    ailing_lanes: u32,
+}
+
+impl Free {
+    /// Takes one slot for a lane that `holds` so many, if that is fair.
+    fn take(&mut self, holds: u32, is_ailing: bool, is_alone: bool) -> bool {
+        let has_share = !is_ailing || self.ailing_slots > 0 || (holds == 0 && self.ailing_lanes > 0);
+        let may = self.counted > 0 && self.at_most > 0 && (is_alone || (holds < self.counted && has_share));
+        if may {
+            (self.counted, self.at_most) = (self.counted - 1, self.at_most - 1);
+            self.ailing_slots = self.ailing_slots.saturating_sub(is_ailing.into());
+            self.ailing_lanes = self.ailing_lanes.saturating_sub((is_ailing && holds == 0).into());
+        }
+        may
+    }
 }
 
 #[cfg(test)]
@@ -262,7 +290,14 @@ mod tests {
         let names = Vec::from_iter(with_work.iter().map(|name| LaneName::from(name.as_bytes())));
         names.iter().for_each(|name| _ = lanes.found(name, now));
         let claims = lanes.share(now);
-        claims.iter().for_each(|claim| lanes.claimed(claim, claim.most as usize, now));
+        let attempt = Attempt {
+            pick: Pick::Oldest,
+            started: now,
+            is_first: true,
+            dies_if_it_fails: false,
+            dies_if_unknown: false,
+        };
+        claims.iter().for_each(|claim| lanes.claimed(claim, &vec![attempt; claim.most as usize], now));
         names.iter().map(|name| claims.iter().find(|claim| claim.lane == *name).map_or(0, |claim| claim.most)).collect()
     }
 

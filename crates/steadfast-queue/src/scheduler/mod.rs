@@ -8,6 +8,7 @@ pub(crate) mod lane;
 mod lanes;
 pub(crate) mod plan;
 pub(crate) mod rate;
+pub(crate) mod refusals;
 pub(crate) mod report;
 pub(crate) mod sweep;
 
@@ -18,12 +19,13 @@ use steadfast::Backoff;
 use steadfast::internal::{Rng, Time};
 
 use self::decision::{Decision, Fate, TOO_OLD, decide};
-use self::lane::{Attempt, EVIDENCE_TIME};
+use self::lane::{Attempt, OPEN_MAX};
 use self::lanes::Lanes;
-use self::plan::{Applied, Hold, LaneName, Lease, Plan, Scope, Survey};
+use self::plan::{Applied, Hold, LaneName, Lease, Pick, Plan, Scope, Survey};
+use self::refusals::{EVIDENCE_TIME, Refusal};
 use self::report::{Ending, Report};
 use self::sweep::Sweep;
-use crate::Queue;
+use crate::{OnUnknown, Queue};
 
 /// How often a worker looks for jobs that others have added.
 const POLL: Duration = Duration::from_millis(100);
@@ -211,10 +213,10 @@ impl Scheduler {
         }
         for (claim, jobs) in plan.claims.iter().zip(applied.claimed) {
             let Some(jobs) = jobs else { continue };
-            self.lanes.claimed(claim, jobs.len(), now);
-            for (lease, job) in jobs {
+            let attempts = Vec::from_iter(jobs.iter().map(|(lease, _)| self.attempt(lease, claim.pick, now)));
+            self.lanes.claimed(claim, &attempts, now);
+            for ((lease, job), attempt) in jobs.into_iter().zip(attempts) {
                 let (hold, obstacle) = (lease.hold, self.obstacle(&lease));
-                let attempt = Attempt { pick: claim.pick, started: now };
                 self.running.insert(hold, Held { lease, lane: claim.lane.clone(), attempt, is_lost: false });
                 match obstacle {
                     Some(report) => self.ended(hold, report, now),
@@ -224,6 +226,16 @@ impl Scheduler {
         }
         applied.woken.iter().for_each(|lane| self.lanes.woken(lane, now));
         effects
+    }
+
+    fn attempt(&self, lease: &Lease, pick: Pick, started: Time) -> Attempt {
+        Attempt {
+            pick,
+            started,
+            is_first: lease.last_delay.is_zero(),
+            dies_if_it_fails: lease.attempts >= self.queue.attempts,
+            dies_if_unknown: self.queue.on_unknown == OnUnknown::Dead,
+        }
     }
 
     /// Why a job that has just been claimed must not be sent.
@@ -266,7 +278,8 @@ impl Scheduler {
         let cannot_wait = self.is_stopping || self.undecided.len() >= MAX_UNDECIDED;
         for Undecided { held, report, ended } in std::mem::take(&mut self.undecided) {
             let is_due = cannot_wait || now >= ended + EVIDENCE_TIME;
-            match self.lanes.judge_refusal(&held.lane, held.attempt.started, ended, is_due) {
+            let refusal = Refusal { started: held.attempt.started, ended, is_first: held.attempt.is_first };
+            match self.lanes.judge_refusal(&held.lane, refusal, is_due) {
                 Some(ending) => self.conclude(held, Report { ending, ..report }, now),
                 None => self.undecided.push(Undecided { held, report, ended }),
             }
@@ -300,8 +313,11 @@ impl Scheduler {
     }
 
     /// The lanes whose jobs wait by the destination's fault, each with the cause.
-    pub(crate) fn problems(&self) -> impl Iterator<Item = (&LaneName, &str)> {
-        self.lanes.all().filter_map(|(name, lane)| Some((name, lane.problem.as_deref()?)))
+    pub(crate) fn problems(&self, now: Time) -> impl Iterator<Item = (&LaneName, &str)> {
+        // A lane that still had a job would have made another attempt by then.
+        let longest_silence = self.queue.backoff.cap.saturating_add(OPEN_MAX);
+        let recent = self.lanes.all().filter(move |(_, lane)| now.since(lane.moved_at) <= longest_silence);
+        recent.filter_map(|(name, lane)| Some((name, lane.problem.as_deref()?)))
     }
 
     /// Puts a fault back, for the simulation to catch.

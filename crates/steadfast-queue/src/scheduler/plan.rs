@@ -75,10 +75,10 @@ pub(crate) struct Page {
 pub(crate) enum Pick {
     /// Those that have been due for longest.
     Oldest,
-    /// The one that has failed least, and of those the newest.
+    /// The one that has failed least often, whoever was at fault, and of those the newest.
     LeastFailed,
-    /// As `LeastFailed`, but only a job that has never failed.
-    Untried,
+    /// As `LeastFailed`, but only a job that has failed once at most.
+    Fresh,
 }
 
 /// Takes jobs of one lane, unless the lane or the queue is paused.
@@ -124,7 +124,7 @@ pub(crate) struct Applied<Job> {
     pub(crate) woken: Vec<LaneName>,
     /// For each of the plan's claims, its jobs, or `None` if the rate allowed it none.
     pub(crate) claimed: Vec<Option<Vec<(Lease, Job)>>>,
-    /// The rate cut a claim short.
+    /// The rate allows no further attempt for now.
     pub(crate) is_rate_spent: bool,
 }
 

@@ -12,13 +12,31 @@ pub(crate) fn interval((count, per): (u32, Duration)) -> Duration {
     per / count
 }
 
-/// How many jobs each claim may take, under a rate or with none.
-pub(crate) fn rations(rate: Option<&Rate>, claims: &[Claim]) -> Vec<u32> {
-    rate.map_or_else(|| claims.iter().map(|claim| claim.most).collect(), |rate| rate.ration(claims))
+/// The attempts that may start in one round. They are dealt out evenly over its claims, and what one claim does not use
+/// passes to the next.
+pub(crate) struct Allowance {
+    left: u64,
+    claims_left: u64,
 }
 
-pub(crate) fn is_cut_short(claims: &[Claim], rations: &[u32]) -> bool {
-    claims.iter().zip(rations).any(|(claim, &ration)| ration < claim.most)
+impl Allowance {
+    pub(crate) fn new(rate: Option<&Rate>, claims: &[Claim]) -> Self {
+        Self { left: rate.map_or(u64::MAX, Rate::unspent), claims_left: claims.len() as u64 }
+    }
+
+    /// How many jobs the next claim may take, unless that is none.
+    pub(crate) fn ration(&self, claim: &Claim) -> Option<u32> {
+        let share = self.left.div_ceil(self.claims_left.max(1)).min(claim.most.into());
+        (share > 0).then_some(share as u32)
+    }
+
+    pub(crate) fn spend(&mut self, jobs: usize) {
+        (self.left, self.claims_left) = (self.left.saturating_sub(jobs as u64), self.claims_left.saturating_sub(1));
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.left == 0
+    }
 }
 
 /// A queue's rate at one moment. Times are Unix microseconds by the database's clock.
@@ -34,22 +52,9 @@ impl Rate {
         self.spent_to.clamp(self.now - self.interval.max(BURST).as_micros() as i64, self.now)
     }
 
-    /// The attempts that may start now are dealt out one at a time, in order.
-    fn ration(&self, claims: &[Claim]) -> Vec<u32> {
-        let mut allowance = (self.now - self.unspent_from()) / self.interval.as_micros() as i64;
-        let mut rations = vec![0; claims.len()];
-        loop {
-            let before = allowance;
-            for (ration, claim) in rations.iter_mut().zip(claims) {
-                if allowance > 0 && *ration < claim.most {
-                    *ration += 1;
-                    allowance -= 1;
-                }
-            }
-            if allowance == before {
-                return rations;
-            }
-        }
+    /// The attempts that may start now.
+    fn unspent(&self) -> u64 {
+        (self.now - self.unspent_from()) as u64 / self.interval.as_micros() as u64
     }
 
     /// The new `spent_to`. Storing it even after no attempt is what mends a clock that was set back.

@@ -10,12 +10,18 @@ use steadfast::internal::Time;
 
 use super::POLL;
 use super::lanes::Lanes;
-use super::plan::{LaneName, Scope, Survey};
+use super::plan::{LaneName, SURVEY_ROWS, Scope, Survey};
 
 /// The time between pages that bring no news.
 pub(crate) const SLOW_PAGE: Duration = Duration::from_millis(400);
 /// Rows commit out of the order of their ids, so a row counts as new for at least this long.
 const NEW_FOR: Duration = Duration::from_secs(1);
+
+/// The least time between the hurried sweeps that bursts of new rows bring about.
+const BURST_PAUSE: Duration = Duration::from_secs(3);
+/// While no more lanes than this are ailing, each is asked this often for a fresh job that has gone unseen.
+const FEW_AILING: usize = 100;
+const RECHECK_AILING: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub(super) struct Sweep {
@@ -29,6 +35,11 @@ pub(super) struct Sweep {
     newer_than: i64,
     /// The next `newer_than`, and when it takes over.
     upcoming: (i64, Time),
+    newest_id: i64,
+    /// More rows have come between two surveys than a survey reads.
+    has_missed_rows: bool,
+    next_burst_at: Time,
+    next_recheck_at: Time,
 }
 
 impl Sweep {
@@ -58,9 +69,17 @@ impl Sweep {
             self.cursor = page.next.clone().unwrap_or_default();
         }
         let seen = Some((survey.wakeups, survey.is_paused));
-        if std::mem::replace(&mut self.seen, seen) != seen {
+        let was_woken = std::mem::replace(&mut self.seen, seen) != seen;
+        let new_rows = survey.newest_id.saturating_sub(std::mem::replace(&mut self.newest_id, survey.newest_id));
+        self.has_missed_rows |= new_rows > SURVEY_ROWS as i64;
+        let hurries = was_woken || (self.has_missed_rows && now >= self.next_burst_at);
+        if hurries {
             // Starting again from the first lane could keep the last ones waiting for ever.
             (self.hurried_ends, self.next_page_at) = (if self.cursor.is_empty() { 1 } else { 2 }, now);
+            (self.has_missed_rows, self.next_burst_at) = (false, now + BURST_PAUSE);
+        }
+        if hurries || (now >= self.next_recheck_at && lanes.ailing_count() <= FEW_AILING) {
+            self.next_recheck_at = now + RECHECK_AILING;
             lanes.wake_ailing();
         }
     }

@@ -159,6 +159,11 @@ fn paused_lanes_cost_an_idle_worker_few_reads_and_delay_no_new_job() {
     bench.add("5 live", 1);
     bench.run(SECOND / 5, delivers);
     assert_eq!(bench.count(State::Done), 1);
+    // This one is hidden by more new rows than a survey reads.
+    bench.add("9 live", 1);
+    bench.add("0", 600);
+    bench.run(SECOND / 5, delivers);
+    assert_eq!(bench.count(State::Done), 2);
 }
 
 #[test]
@@ -169,4 +174,83 @@ fn in_a_crowd_of_lanes_each_has_a_turn_before_any_is_drained() {
         bench.run(SECOND / 100, |_| (Ending::Delivered, 1));
     }
     assert_eq!(std::collections::BTreeSet::from_iter(bench.sent.iter().map(|id| (id - 1) / 4)).len(), 1500);
+}
+
+#[test]
+fn slow_deliveries_from_before_a_run_of_refusals_convict_no_job() {
+    let mut bench = Bench::new(|queue| queue.attempts = 1);
+    let delivers = |id| (Ending::Delivered, 1000 + id as u64 * 61 % 2000);
+    bench.add("a", 500);
+    bench.run(5 * SECOND, delivers);
+    bench.run(10 * SECOND, |_| (Ending::Refused, 1));
+    bench.run(120 * SECOND, delivers);
+    assert_eq!(bench.count(State::Done), 500);
+}
+
+#[test]
+fn a_slow_backlog_loses_no_job_before_its_run_of_refusals_is_long() {
+    let mut bench = Bench::new(|queue| queue.rate = Some((1, SECOND)));
+    bench.add("a", 30);
+    bench.run(20 * SECOND, |_| (Ending::Refused, 1));
+    assert_eq!(bench.count(State::Dead), 0);
+}
+
+#[test]
+fn a_good_job_goes_within_seconds_though_it_fails_once_or_poison_follows_it() {
+    for (poison, followers) in [(Ending::Refused, 0), (Ending::Failed, 0), (Ending::Failed, 50)] {
+        let (mut bench, has_failed) = (Bench::new(|_| {}), std::cell::Cell::new(followers > 0));
+        let receiver = |id| match id {
+            51 if has_failed.replace(true) => (Ending::Delivered, 5),
+            51 => (Ending::Failed, 5),
+            _ => (poison, 5),
+        };
+        bench.add("a", 50);
+        bench.run(600 * SECOND, receiver);
+        bench.add("a", 1 + followers);
+        bench.run(10 * SECOND, receiver);
+        assert_eq!(bench.count(State::Done), 1, "{poison:?}, {followers}");
+    }
+}
+
+#[test]
+fn probes_that_kill_their_jobs_slow_down() {
+    let mut bench = Bench::new(|queue| queue.on_unknown = crate::OnUnknown::Dead);
+    let mut dead_after = |seconds| {
+        for _ in 0..seconds {
+            bench.add("a", 5);
+            bench.run(SECOND, |_| (Ending::Unknown, 5));
+        }
+        bench.count(State::Dead)
+    };
+    let (early, late) = (dead_after(200), dead_after(300));
+    assert!(late - early <= 15, "{early}, then {late}");
+}
+
+#[test]
+fn lanes_that_have_emptied_use_none_of_the_rate() {
+    let mut bench = Bench::new(|queue| queue.rate = Some((10, SECOND)));
+    (0..200).for_each(|lane| bench.add(&lane.to_string(), 1));
+    while bench.count(State::Done) < 200 {
+        bench.run(SECOND / 10, |_| (Ending::Delivered, 1));
+    }
+    bench.add("late", 1);
+    bench.run(SECOND / 2, |_| (Ending::Delivered, 1));
+    assert_eq!(bench.count(State::Done), 201);
+}
+
+#[test]
+fn a_lane_that_hangs_does_not_keep_out_one_that_has_failed_a_little() {
+    let mut bench = Bench::new(|queue| queue.attempts = 1);
+    let receiver = |id| match id {
+        ..=3 => (Ending::Failed, 1),
+        4..=203 => (Ending::Unknown, 10_000),
+        _ => (Ending::Delivered, 1),
+    };
+    bench.add("b", 3);
+    bench.run(SECOND, receiver);
+    bench.add("a", 200);
+    bench.run(12 * SECOND, receiver);
+    bench.add("b", 1);
+    bench.run(SECOND, receiver);
+    assert_eq!(bench.count(State::Done), 1);
 }

@@ -1,6 +1,6 @@
 //! What must hold at every step. These checks keep their own books, and trust neither the scheduler nor the fences.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use steadfast::internal::Time;
@@ -11,6 +11,7 @@ use crate::OnUnknown;
 use crate::scheduler::lane::OPEN_MAX;
 use crate::scheduler::plan::{Applied, Hold};
 use crate::scheduler::rate::{self, BURST};
+use crate::scheduler::refusals::LONG_RUN;
 use crate::scheduler::report::Ending;
 
 /// The time for a worker to learn of a ready job, by a sweep of two pages at worst.
@@ -19,6 +20,8 @@ const DISCOVERY: Duration = Duration::from_secs(2);
 const MAX_TURNS_AHEAD: u32 = 3;
 /// For how long idle workers may leave a job that has never been tried.
 const MAX_NEGLECT_OF_UNTRIED: Duration = Duration::from_secs(10);
+/// For how long any lane may wait, however busy the others are: the longest wait for a probe, and a turn for each lane.
+const MAX_WAIT_BESIDE_OTHERS: Duration = Duration::from_secs(130);
 /// Workers count as idle when nothing has run for this long, which is more than any rate's interval.
 const IDLE_AFTER: Duration = Duration::from_millis(300);
 
@@ -50,7 +53,7 @@ pub(super) enum Violation {
     PassedOver {
         receiver: usize,
     },
-    /// A lane had a ready job while the workers were idle.
+    /// A lane had a ready job for too long.
     Neglected {
         receiver: usize,
     },
@@ -92,6 +95,9 @@ pub(super) struct Books {
     rate_spent_to: Time,
     last_activity: Time,
     last_check: Time,
+    was_calm: bool,
+    /// The workers that have claimed so far.
+    lives: BTreeSet<Life>,
     was_busy: bool,
 }
 
@@ -166,6 +172,7 @@ impl Books {
 
     fn count_turn(&mut self, life: Life, served: usize, now: Time) -> Result<(), Violation> {
         (self.lanes[served].waits_since, self.last_activity) = (None, now);
+        self.lives.insert(life);
         for (receiver, lane) in self.lanes.iter_mut().enumerate().filter(|(_, lane)| !lane.has_failed) {
             if lane.waits_since.is_some_and(|since| now.since(since) >= DISCOVERY) {
                 let turns = lane.turns_ahead.entry((life, served)).or_default();
@@ -221,18 +228,32 @@ impl Books {
             ready: bool,
             untried: bool,
             running: bool,
+            dead: bool,
+            killed_by_refusals: u32,
         }
         let mut lanes = vec![Has::default(); self.lanes.len()];
         for (row, record) in model.rows.iter().zip(&self.jobs) {
             let has = &mut lanes[record.job.receiver];
             match row.state {
                 State::Done if record.effects == 0 => return Err(Violation::Lost { job: row.id }),
-                State::Dead if !record.may_die(scenario) => return Err(Violation::WronglyDead { job: row.id }),
+                State::Dead if !record.was_refused && !record.has_other_cause_of_death(scenario) => {
+                    return Err(Violation::WronglyDead { job: row.id });
+                }
+                State::Dead => {
+                    has.dead = true;
+                    has.killed_by_refusals += u32::from(!record.has_other_cause_of_death(scenario));
+                    // Each worker needs a few refusals to know that all jobs get them.
+                    let excused = (LONG_RUN - 1) * self.lives.len() as u32;
+                    if scenario.receivers[record.job.receiver].refuses_all() && has.killed_by_refusals > excused {
+                        return Err(Violation::WronglyDead { job: row.id });
+                    }
+                }
                 State::Ready => (has.ready, has.untried) = (true, has.untried || row.is_untried()),
                 State::Running => has.running = true,
                 _ => {}
             }
         }
+        let stays_calm = std::mem::replace(&mut self.was_calm, is_calm) && is_calm;
         let is_busy = !is_calm || lanes.iter().any(|has| has.running);
         if std::mem::replace(&mut self.was_busy, is_busy) || is_busy {
             self.last_activity = now;
@@ -241,14 +262,17 @@ impl Books {
         for (receiver, (lane, has)) in self.lanes.iter_mut().zip(lanes).enumerate() {
             let waits =
                 has.ready && !model.is_paused && !model.paused_lanes.contains(&scenario.receivers[receiver].lane);
-            if !waits || has.running || !is_calm || lane.waits_since.is_none() {
+            if !waits || has.running || !stays_calm || lane.waits_since.is_none() {
                 lane.waits_since = (waits && !has.running).then_some(now);
                 lane.turns_ahead.clear();
             }
             let (waited, untried_waited) = std::mem::replace(&mut lane.waited, (waits, waits && has.untried));
             lane.neglect = if waited { lane.neglect + idle_time } else { Duration::ZERO };
             lane.neglect_of_untried = if untried_waited { lane.neglect_of_untried + idle_time } else { Duration::ZERO };
-            if lane.neglect > OPEN_MAX + DISCOVERY || lane.neglect_of_untried > MAX_NEGLECT_OF_UNTRIED {
+            // Probes that kill their jobs are meant to slow down.
+            let neglects_untried = lane.neglect_of_untried > MAX_NEGLECT_OF_UNTRIED && !has.dead;
+            let waits_too_long = lane.waits_since.is_some_and(|since| now.since(since) > MAX_WAIT_BESIDE_OTHERS);
+            if lane.neglect > OPEN_MAX + DISCOVERY || neglects_untried || waits_too_long {
                 return Err(Violation::Neglected { receiver });
             }
         }
@@ -258,9 +282,8 @@ impl Books {
 
 impl JobRecord {
     /// No job reaches `max_age` in a run, so a destination's fault is never an excuse.
-    fn may_die(&self, scenario: &Scenario) -> bool {
-        self.job.nature == Nature::Bad
-            || self.was_refused
+    fn has_other_cause_of_death(&self, scenario: &Scenario) -> bool {
+        matches!(self.job.nature, Nature::Bad | Nature::Misdirected)
             || self.costly_claims >= scenario.queue.attempts
             || (self.may_be_unknown && scenario.queue.on_unknown == OnUnknown::Dead)
     }

@@ -9,7 +9,7 @@ use crate::scheduler::decision::{Decision, Fate};
 use crate::scheduler::plan::{
     Applied, Claim, Hold, LaneName, Lease, PAGE, Page, Pick, Plan, SURVEY_ROWS, Scope, Survey,
 };
-use crate::scheduler::rate::{self, Rate};
+use crate::scheduler::rate::{self, Allowance, Rate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -160,11 +160,13 @@ impl Model {
 
         let interval = queue.rate.map(rate::interval).filter(|_| !plan.claims.is_empty());
         let rate = interval.map(|interval| Rate { interval, spent_to: self.rate_spent_to, now: now * 1000 });
-        let rations = rate::rations(rate.as_ref(), &plan.claims);
-        applied.is_rate_spent = rate::is_cut_short(&plan.claims, &rations);
-        for (claim, ration) in plan.claims.iter().zip(rations) {
-            applied.claimed.push((ration > 0).then(|| self.claim(queue, claim, ration)));
+        let mut allowance = Allowance::new(rate.as_ref(), &plan.claims);
+        for claim in &plan.claims {
+            let jobs = allowance.ration(claim).map(|ration| self.claim(queue, claim, ration));
+            allowance.spend(jobs.as_ref().map_or(0, Vec::len));
+            applied.claimed.push(jobs);
         }
+        applied.is_rate_spent = allowance.is_spent();
         if let Some(rate) = rate {
             self.rate_spent_to = rate.after(applied.claimed.iter().flatten().map(Vec::len).sum());
         }
@@ -205,11 +207,9 @@ impl Model {
         let mut ready = Vec::from_iter(self.all(State::Ready).filter(|row| row.lane == claim.lane && !is_paused));
         match claim.pick {
             Pick::Oldest => ready.sort_by_key(|row| (row.due_at, row.id)),
-            Pick::LeastFailed | Pick::Untried => {
-                ready.sort_by_key(|row| (row.attempts, row.last_delay, Reverse(row.id)))
-            }
+            Pick::LeastFailed | Pick::Fresh => ready.sort_by_key(|row| (row.wear(), Reverse(row.id))),
         }
-        ready.retain(|row| claim.pick != Pick::Untried || row.is_untried());
+        ready.retain(|row| claim.pick != Pick::Fresh || row.wear() <= 2);
         let ids = BTreeSet::from_iter(ready.iter().take(most as usize).map(|row| row.id));
         let mut take = |id: i64| {
             let row = &mut self.rows[id as usize - 1];
@@ -223,7 +223,12 @@ impl Model {
 
 impl Row {
     pub(super) fn is_untried(&self) -> bool {
-        self.attempts == 0 && self.last_delay.is_zero()
+        self.last_delay.is_zero()
+    }
+
+    /// Twice the number of its failures.
+    fn wear(&self) -> i64 {
+        if self.is_untried() { 0 } else { self.fence }
     }
 
     pub(super) fn has_ended(&self) -> bool {

@@ -31,7 +31,16 @@ pub(super) struct Receiver {
     pub(super) lane: LaneName,
     /// It is paused from the start until the faults end.
     pub(super) is_paused: bool,
-    pub(super) trouble: Option<Trouble>,
+    /// It takes over a second to deliver a job, though it fails at once.
+    is_slow: bool,
+    trouble: Option<Trouble>,
+}
+
+impl Receiver {
+    /// There is a time in which it refuses every job.
+    pub(super) fn refuses_all(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.ending == Ending::Refused && trouble.share == 1.0)
+    }
 }
 
 pub(super) struct Trouble {
@@ -46,6 +55,8 @@ pub(super) enum Nature {
     Good,
     /// Its receiver always fails on it.
     Poison,
+    /// Its receiver always refuses it, as it would refuse any job while its login is wrong.
+    Misdirected,
     /// Its receiver always rejects it.
     Bad,
 }
@@ -95,7 +106,12 @@ impl Scenario {
             ending: endings[rng.usize(..endings.len())],
             share: [1.0, 1.0, 0.3][rng.usize(..3)],
         });
-        self.receivers.push(Receiver { lane: lane(rng, receiver), is_paused: false, trouble });
+        self.receivers.push(Receiver {
+            lane: lane(rng, receiver),
+            is_paused: false,
+            is_slow: rng.u8(..8) == 0,
+            trouble,
+        });
 
         let job = |nature, added_at| Job { receiver, nature, added_at, delay: Duration::ZERO, ordering_key: None };
         if rng.u8(..10) == 0 {
@@ -104,7 +120,7 @@ impl Scenario {
         // A backlog comes at once, and other jobs one by one.
         self.jobs.extend(vec![job(Nature::Good, Time::ZERO + between(rng, 0..2000)); rng.usize(..25)]);
         for _ in 0..rng.usize(1..8) {
-            let nature = if rng.u8(..20) == 0 { Nature::Bad } else { Nature::Good };
+            let nature = [Nature::Bad, Nature::Misdirected].get(rng.usize(..30)).copied().unwrap_or(Nature::Good);
             let delay = if rng.u8(..5) == 0 { between(rng, 0..5000) } else { Duration::ZERO };
             let ordering_key = (rng.u8(..3) == 0).then(|| rng.u8(..4));
             self.jobs.push(Job { delay, ordering_key, ..job(nature, Time::ZERO + between(rng, 0..60_000)) });
@@ -114,7 +130,7 @@ impl Scenario {
     /// More than fit on a page of the sweep.
     fn add_paused_receivers(&mut self, rng: &mut Rng) {
         for receiver in (self.receivers.len()..).take(PAGE + 20) {
-            self.receivers.push(Receiver { lane: lane(rng, receiver), is_paused: true, trouble: None });
+            self.receivers.push(Receiver { lane: lane(rng, receiver), is_paused: true, is_slow: false, trouble: None });
             self.jobs.push(Job {
                 receiver,
                 nature: Nature::Good,
@@ -131,11 +147,13 @@ impl Scenario {
             (Some(trouble), _) => trouble.ending,
             (None, Nature::Good) => Ending::Delivered,
             (None, Nature::Poison) => Ending::Failed,
+            (None, Nature::Misdirected) => Ending::Refused,
             (None, Nature::Bad) => Ending::Rejected,
         };
         let hangs = ending == Ending::Unknown && rng.bool();
         let did_the_work = ending == Ending::Unknown && job.nature == Nature::Good && rng.bool();
-        let after = if hangs { self.queue.timeout } else { between(rng, 1..120) };
+        let is_slow = ending == Ending::Delivered && self.receivers[job.receiver].is_slow;
+        let after = if hangs { self.queue.timeout } else { between(rng, if is_slow { 1000..2000 } else { 1..120 }) };
         Answer { ending, after, takes_effect: ending == Ending::Delivered || did_the_work }
     }
 }

@@ -166,15 +166,18 @@ async fn each_pick_takes_its_own_job(mut subject: Subject) {
         subject.add("a", None, Duration::ZERO).await;
     }
     let leases = subject.round(Vec::new(), Pick::Oldest, 3).await;
-    let at_no_cost = Decision { attempts: 0, ..decided(&leases[1], Fate::Retry(HOUR)) };
-    let results = vec![decided(&leases[0], Fate::Retry(HOUR)), at_no_cost, decided(&leases[2], Fate::Retry(HOUR))];
-    assert!(subject.round(results, Pick::Oldest, 3).await.is_empty());
+    let at_no_cost = |lease| Decision { attempts: 0, ..decided(lease, Fate::Retry(HOUR)) };
+    assert!(subject.round(leases.iter().map(at_no_cost).collect(), Pick::Oldest, 3).await.is_empty());
     subject.pass(2 * HOUR).await;
-    assert!(subject.round(Vec::new(), Pick::Untried, 1).await.is_empty());
+    let again = subject.round(Vec::new(), Pick::Fresh, 2).await;
+    assert_eq!(ids(&again), [2, 3]);
+    assert!(subject.round(again.iter().map(at_no_cost).collect(), Pick::Oldest, 1).await.len() == 1);
+    subject.pass(2 * HOUR).await;
+    assert!(subject.round(Vec::new(), Pick::Fresh, 1).await.is_empty());
     for _ in 0..2 {
         subject.add("a", None, Duration::ZERO).await;
     }
-    for (pick, id) in [(Pick::Untried, 5), (Pick::LeastFailed, 4), (Pick::LeastFailed, 2), (Pick::Oldest, 1)] {
+    for (pick, id) in [(Pick::Fresh, 5), (Pick::LeastFailed, 4), (Pick::LeastFailed, 3), (Pick::Oldest, 2)] {
         assert_eq!(ids(&subject.round(Vec::new(), pick, 1).await), [id], "{pick:?}");
     }
 }
@@ -271,7 +274,7 @@ async fn any_sequence_of_plans_does_to_a_database_what_it_does_to_the_model(db: 
             }
         }
         for lane in LANES {
-            let pick = [Pick::Oldest, Pick::LeastFailed, Pick::Untried][rng.usize(..3)];
+            let pick = [Pick::Oldest, Pick::LeastFailed, Pick::Fresh][rng.usize(..3)];
             plan.claims.extend((rng.u8(..4) == 0).then(|| Claim { lane: name(lane), pick, most: rng.u32(1..3) }));
         }
         let (lane, key, delay) = (LANES[rng.usize(..3)], rng.bool().then(|| rng.u8(..3)), rng.u32(..5) / 4 * HOUR);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use steadfast::internal::{Rng, Time};
 
 use super::invariants::{Books, Life, Violation};
-use super::model::{Model, State};
+use super::model::{Model, Row, State};
 use super::scenario::{FAULTS_END, Job, Nature, Scenario, between};
 use crate::scheduler::plan::{Applied, Hold, Pick, Plan, Survey};
 use crate::scheduler::report::{Ending, Report};
@@ -139,14 +139,16 @@ impl World {
         self.now.since(Time::ZERO)
     }
 
-    /// Every job has ended, but for poison, which may take hours, and the jobs that a dead one holds back.
+    /// Every job has ended, but for those that always fail, which may take hours, and the jobs that they hold back.
     fn has_finished(&self) -> bool {
         let rows = &self.model.rows;
-        let line_is_stopped = |key| rows.iter().any(|row| row.ordering_key == key && row.state == State::Dead);
+        let stops_its_line =
+            |row: &Row| row.state == State::Dead || self.books.job(row.id).nature == Nature::Misdirected;
+        let line_is_stopped = |key| rows.iter().any(|row| row.ordering_key == key && stops_its_line(row));
         self.elapsed() >= SHORTEST_RUN
             && rows.iter().all(|row| {
                 row.has_ended()
-                    || self.books.job(row.id).nature == Nature::Poison
+                    || matches!(self.books.job(row.id).nature, Nature::Poison | Nature::Misdirected)
                     || (row.state == State::Blocked && line_is_stopped(row.ordering_key))
             })
     }
@@ -225,7 +227,7 @@ impl World {
             // In an outage, some commits take effect though their answers are lost.
             Step::Apply(mut plan) if !is_down || self.rng.u8(..10) == 0 => {
                 if self.flaw == Some(Flaw::ProbesTakeTheOldest) {
-                    plan.claims.retain(|claim| claim.pick != Pick::Untried);
+                    plan.claims.retain(|claim| claim.pick != Pick::Fresh);
                     plan.claims.iter_mut().for_each(|claim| claim.pick = Pick::Oldest);
                 }
                 let applied = self.model.apply(&self.scenario.queue, &plan);

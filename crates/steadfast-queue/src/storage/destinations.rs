@@ -21,7 +21,7 @@ macro_rules! select {
     };
 }
 const FIND: Sql = select!("name = $1");
-const OF_LANE: Sql = select!("name =" ["CAST($1 AS TEXT)", "convert_from($1, 'SQL_ASCII') COLLATE \"default\""]);
+const FIND_AS_STORED: Sql = select!("name =" ["CAST($1 AS TEXT)", "convert_from($1, 'SQL_ASCII') COLLATE \"default\""]);
 const LIST: Sql = select!("name > $1 ORDER BY steadfast_destinations.name LIMIT $2");
 const SET: Sql = sql!(
     "INSERT INTO steadfast_destinations (name, url, secrets, headers) VALUES ($1, $2, $3, $4)
@@ -70,8 +70,9 @@ impl Destination {
     }
 }
 
-pub(super) async fn of_lane(conn: &mut Conn<'_>, lane: &[u8]) -> Result<Option<Destination>, Error> {
-    conn.run(OF_LANE, args![lane]).await?.first().map(Destination::of).transpose()
+/// `name` is the bytes that the database holds.
+pub(super) async fn find(conn: &mut Conn<'_>, name: &[u8]) -> Result<Option<Destination>, Error> {
+    conn.run(FIND_AS_STORED, args![name]).await?.first().map(Destination::of).transpose()
 }
 
 /// The destinations of a store.

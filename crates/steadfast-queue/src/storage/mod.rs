@@ -22,7 +22,7 @@ pub(crate) use self::survey::survey;
 use crate::Queue;
 use crate::scheduler::decision::Fate;
 use crate::scheduler::plan::{Applied, LaneName, Plan};
-use crate::scheduler::rate::{self, Rate};
+use crate::scheduler::rate::{self, Allowance, Rate};
 
 /// The time for one plan, whose claims may read many large payloads.
 const ROUND_TIME: Duration = Duration::from_secs(30);
@@ -68,9 +68,9 @@ async fn in_one_transaction(
 
     let limit = locked.zip(queue.rate.map(rate::interval)).filter(|_| !plan.claims.is_empty());
     let rate = limit.map(|((spent_to, now), interval)| Rate { interval, spent_to, now });
-    let rations = rate::rations(rate.as_ref(), &plan.claims);
-    applied.is_rate_spent = rate::is_cut_short(&plan.claims, &rations);
-    applied.claimed = claims::take(conn, queue, &plan.claims, &rations).await?;
+    let mut allowance = Allowance::new(rate.as_ref(), &plan.claims);
+    applied.claimed = claims::take(conn, queue, &plan.claims, &mut allowance).await?;
+    applied.is_rate_spent = allowance.is_spent();
     if let Some(rate) = rate {
         let attempts = applied.claimed.iter().flatten().map(Vec::len).sum();
         queue_row::spend_rate(conn, &queue.name, rate.after(attempts)).await?;
@@ -88,8 +88,8 @@ async fn store_while_claiming(store: &Store, queue: &Queue, plan: &Plan) -> Resu
     };
     let claiming = async {
         let mut tx = store.begin_for(ROUND_TIME).await?;
-        let rations = rate::rations(None, &plan.claims);
-        claims::take(&mut tx.conn(), queue, &plan.claims, &rations).await.map(|claimed| (tx, claimed))
+        let mut allowance = Allowance::new(None, &plan.claims);
+        claims::take(&mut tx.conn(), queue, &plan.claims, &mut allowance).await.map(|claimed| (tx, claimed))
     };
     let (stored, claimed) = tokio::join!(storing, claiming);
     let (tx, claimed) = stored.and(claimed)?;

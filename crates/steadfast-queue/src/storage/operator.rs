@@ -227,16 +227,17 @@ impl Operator<'_> {
 
     /// Deletes jobs that are not running, and lets those behind them go on. Says how many.
     pub async fn purge(&self, queue: &str, filter: &Filter, dry_run: bool) -> Result<usize, Error> {
-        let purge = |listed: Value| {
-            Store::in_time(async move {
-                let mut tx = self.0.begin().await?;
+        let purge = |listed: Value| async move {
+            let mut tx = self.0.begin().await?;
+            let purged = Store::in_time(async {
                 let conn = &mut tx.conn();
                 queue_row::lock(conn, queue).await?;
                 let retired = ids_of(&conn.run(RETIRE, args![listed, purgeable(filter.state), filter.status]).await?)?;
                 ordering::pass_turn(conn, &retired).await?;
-                on_ids(conn, DELETE, &retired).await?;
-                tx.commit().await.map(|()| retired.len())
-            })
+                on_ids(conn, DELETE, &retired).await.map(|_| retired.len())
+            });
+            let purged = purged.await?;
+            tx.commit().await.map(|()| purged)
         };
         // A line goes from the back, or each batch would give the turn to a job of the next.
         let in_line = match filter.state {

@@ -102,16 +102,7 @@ pub(crate) async fn run_alone(pool: &PgPool, sql: Sql, args: Vec<Value>) -> Resu
             session.release();
             Err(refusal)
         }
-        Err(error) => Err(failed_commit(error)),
-    }
-}
-
-/// A commit is known to have failed only if the server refused it and kept the session.
-fn failed_commit(error: Error) -> Error {
-    let session_is_lost = ["08", "57", "58", "XX"];
-    match error.code() {
-        Some(code) if !session_is_lost.iter().any(|class| code.starts_with(class)) => error,
-        _ => Error::CommitUnknown(error.into()),
+        Err(error) => Err(error.of_a_commit()),
     }
 }
 
@@ -207,7 +198,7 @@ impl Transaction {
 
     pub(crate) async fn commit(mut self) -> Result<(), Error> {
         let committed = timeout(self.patience, self.session.connection().execute("COMMIT")).await;
-        committed.map_or(Err(Error::Timeout), |answer| Ok(answer?)).map_err(failed_commit)?;
+        committed.map_or(Err(Error::Timeout), |answer| Ok(answer?)).map_err(Error::of_a_commit)?;
         self.session.release();
         Ok(())
     }

@@ -20,17 +20,22 @@ pub(crate) fn parse_url(url: &str) -> Result<PgConnectOptions, String> {
         return Err("takes its sslmode from PGSSLMODE, which is not one; correct it".into());
     }
     let is_root = |pair: &str| ROOT_CERTIFICATE.contains(&name_of(pair));
-    let trusts_the_system = pairs.iter().any(|pair| is_root(pair) && pair.ends_with("=system"));
+    let trusts_the_system = match pairs.iter().rfind(|pair| is_root(pair)) {
+        Some(pair) => pair.ends_with("=system"),
+        None => std::env::var_os("PGSSLROOTCERT").is_some_and(|file| file == "system"),
+    };
     pairs.retain(|pair| !(is_root(pair) && (pair.ends_with("=system") || pair.ends_with('='))));
 
     let options: PgConnectOptions = format!("{address}?{}", pairs.join("&")).parse().map_err(|_| {
         "is not a well-formed PostgreSQL URL; percent-encode the password, name one host, and write it as \
          postgres://user:password@host/database"
     })?;
+    if trusts_the_system {
+        return Ok(options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert_from_pem(Vec::new()));
+    }
     let usual_root = usual_root_certificate().filter(|_| !pairs.iter().any(|pair| is_root(pair)));
     let has_root = usual_root.is_some() || pairs.iter().any(|pair| is_root(pair));
     let mode = match options.get_ssl_mode() {
-        _ if trusts_the_system => PgSslMode::VerifyFull,
         // sqlx would ignore the authority.
         PgSslMode::Require if has_root => PgSslMode::VerifyCa,
         // sqlx would never use TLS.

@@ -19,6 +19,26 @@ struct Entry {
 
 /// Each mailbox as an envelope takes it. A group gives its members, of which it may have none.
 pub(super) fn mailboxes(list: &str) -> Result<Vec<String>, Malformed> {
+    by_the_grammar(list).or_else(|Malformed| behind_any_names(list))
+}
+
+/// Programs put any name before an address with no quotes, as in `27" Monitors <shop@example.com>`. That is clear enough
+/// if every `@` stands in angle brackets.
+fn behind_any_names(list: &str) -> Result<Vec<String>, Malformed> {
+    let bracketed =
+        list.split('<').skip(1).filter_map(|rest| rest.split_once('>')).filter(|(inside, _)| inside.contains('@'));
+    let (addresses, afterwards): (Vec<_>, Vec<_>) = bracketed.unzip();
+    let ends_its_entry = |after: &&str| after.trim_start().starts_with([',', ';']);
+    let is_clear = afterwards
+        .split_last()
+        .is_some_and(|(last, others)| last.trim().is_empty() && others.iter().all(ends_its_entry));
+    match is_clear && addresses.len() == list.matches('@').count() {
+        true => addresses.into_iter().map(mailbox).collect(),
+        false => Err(Malformed),
+    }
+}
+
+fn by_the_grammar(list: &str) -> Result<Vec<String>, Malformed> {
     let (mut found, mut has_stray_name) = (Vec::new(), false);
     for entry in entries(list)? {
         match entry {
@@ -45,10 +65,7 @@ fn entries(list: &str) -> Result<Vec<Entry>, Malformed> {
     while let Some(character) = characters.next() {
         let text = entry.bracketed.as_mut().filter(|_| in_brackets).unwrap_or(&mut entry.bare);
         match (character, in_brackets) {
-            ('(', _) => {
-                enclosed(&mut characters, Some('('), ')')?;
-                text.push(' ');
-            }
+            ('(', _) => drop(enclosed(&mut characters, Some('('), ')')?),
             ('"', _) => *text += &format!("\"{}\"", enclosed(&mut characters, None, '"')?),
             ('[', _) => *text += &format!("[{}]", enclosed(&mut characters, None, ']')?),
             ('<', false) if entry.bracketed.is_none() => (entry.bracketed, in_brackets) = (Some(String::new()), true),
@@ -85,8 +102,7 @@ fn enclosed(characters: &mut std::str::Chars<'_>, open: Option<char>, close: cha
 
 /// Checks one address, and spells its domain in ASCII.
 fn mailbox(address: &str) -> Result<String, Malformed> {
-    let (local, domain) = address.rsplit_once('@').ok_or(Malformed)?;
-    let (local, domain) = (local.trim(), domain.trim());
+    let (local, domain) = address.trim().rsplit_once('@').ok_or(Malformed)?;
     let is_atom = |character: char| !character.is_whitespace() && !"()<>[]:;@\\,\"".contains(character);
     let is_quoted = local.strip_prefix('"').is_some_and(|rest| {
         let mut characters = rest.chars();
@@ -119,6 +135,9 @@ mod tests {
             ("Team: a@x.test, B <b@x.test>;, c@x.test, Empty: ;", "a@x.test b@x.test c@x.test"),
             ("\"Team: one\": a@x.test;", "a@x.test"),
             ("\"Doe, Jo <no@x.test>\" <jo@x.test>, Roe, Al <al@x.test>", "jo@x.test al@x.test"),
+            ("Jo -> Sales <a@x.test>, 27\" Monitors <b@x.test>", "a@x.test b@x.test"),
+            ("Jo [VIP <a@x.test>", "a@x.test"),
+            ("=?utf-8?Q?Jo_(x?= <a@x.test>", "a@x.test"),
             ("jo@x.test <jo@x.test>", "jo@x.test"),
             ("a(one (two), \\) three)@x.test (four)", "a@x.test"),
             ("<@relay.test,@other.test:a@x.test>", "a@x.test"),
@@ -135,6 +154,7 @@ mod tests {
     fn a_list_that_would_lose_a_mailbox_or_break_a_command_is_refused() {
         for list in [
             "nobody",
+            "Jo @ Acme, Inc <a@x.test>",
             "nobody, a@x.test",
             "a@x.test b@x.test",
             "<a@x.test> b@x.test",

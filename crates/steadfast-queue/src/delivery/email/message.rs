@@ -87,15 +87,7 @@ fn fields<'a>(head: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Field<'a>>, St
     Ok(fields)
 }
 
-/// A message that is being resent goes where its latest `Resent-` headers say, which are those that come first.
 fn envelope(fields: &[Field<'_>]) -> Result<(String, Vec<String>), String> {
-    const RESENT_TO: [&str; 3] = ["Resent-To", "Resent-Cc", "Resent-Bcc"];
-    let is_resent = |field: &&Field<'_>| field.name.to_ascii_lowercase().starts_with(b"resent-");
-    let resent = Vec::from_iter(fields.iter().skip_while(|field| !is_resent(field)).take_while(is_resent));
-    let (fields, from, to) = match resent.iter().any(|field| RESENT_TO.iter().any(|name| field.is(name))) {
-        true => (resent, "Resent-From", RESENT_TO),
-        false => (fields.iter().collect(), "From", ["To", "Cc", "Bcc"]),
-    };
     let listed = |name: &str| {
         let lists = fields.iter().filter(|field| field.is(name)).map(|field| mailboxes(&field.value()));
         let lists = lists.collect::<Result<Vec<_>, _>>();
@@ -103,9 +95,9 @@ fn envelope(fields: &[Field<'_>]) -> Result<(String, Vec<String>), String> {
             .map(|lists| lists.concat())
             .map_err(|_| format!("the message's {name} has an address that is not well-formed"))
     };
-    let sender = listed(from)?.into_iter().next().ok_or(format!("the message has no {from} header"))?;
+    let sender = listed("From")?.into_iter().next().ok_or("the message has no From header")?;
     let (mut recipients, mut seen) =
-        (to.map(listed).into_iter().collect::<Result<Vec<_>, _>>()?.concat(), HashSet::new());
+        (["To", "Cc", "Bcc"].map(listed).into_iter().collect::<Result<Vec<_>, _>>()?.concat(), HashSet::new());
     // Only the domain is known to ignore case.
     recipients.retain(|mailbox| {
         seen.insert(mailbox.rsplit_once('@').map(|(local, domain)| (local.to_owned(), domain.to_lowercase())))
@@ -151,14 +143,5 @@ mod tests {
             ["b@x.test", "c@x.test", "d@x.test"]
         );
         assert_eq!(sent(&payload), format!("{HEAD}Cc: Team:;\r\n\r\nBcc: text\r\n"));
-    }
-
-    #[test]
-    fn a_resent_message_goes_to_its_new_recipients_alone() {
-        let payload =
-            format!("Resent-From: c@x.test\nResent-Bcc: d@x.test\nReceived: x\nResent-To: earlier@x.test\n{HEAD}");
-        let message = Message::prepare(payload.as_bytes(), "k", 0).unwrap();
-        assert_eq!((&*message.sender, &message.recipients[..]), ("c@x.test", &["d@x.test".to_owned()][..]));
-        assert!(!sent(&payload).contains("d@x.test"));
     }
 }

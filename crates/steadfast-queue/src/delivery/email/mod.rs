@@ -122,7 +122,7 @@ fn mail_command(session: &Session, message: &Message) -> Result<String, Report> 
     ] {
         if is_needed && !session.offers(extension) {
             // A relay that refuses EHLO may do so only for a while.
-            let ending = if session.is_extended() { Ending::Unsendable } else { Ending::Postponed };
+            let ending = if session.is_extended() { Ending::Unsendable } else { Ending::Unavailable };
             return Err(Report::new(
                 ending,
                 &format!("the message has {what} that is not ASCII, and the relay does not offer {extension}"),
@@ -138,14 +138,19 @@ impl Outcome<'_> {
     fn report(self, progress: &str) -> Report {
         let endings = Vec::from_iter(self.refused.iter().map(|(_, reply)| reply.ending(Step::Recipient)));
         let some_may_yet_be_taken = endings.iter().any(|ending| matches!(ending, Ending::Postponed | Ending::Failed));
-        let anybody_has_it = !self.taken.is_empty() || !progress.is_empty();
-        let ending = match () {
-            () if some_may_yet_be_taken && self.taken.is_empty() => Ending::Postponed,
-            () if some_may_yet_be_taken => Ending::InProgress,
-            () if anybody_has_it => Ending::Delivered,
-            () if endings.contains(&Ending::Refused) => Ending::Refused,
-            () => Ending::Rejected,
+        let ending = match (self.taken.is_empty(), some_may_yet_be_taken) {
+            (false, true) => Ending::InProgress,
+            (false, false) => Ending::Delivered,
+            (true, true) if self.refused.iter().all(|(_, reply)| reply.is_about_the_relay()) => Ending::Unavailable,
+            (true, true) => Ending::Postponed,
+            (true, false) if endings.contains(&Ending::Refused) => Ending::Refused,
+            (true, false) if progress.is_empty() => Ending::Rejected,
+            (true, false) => Ending::Delivered,
         };
+        // The relay's problem is logged, so it names no recipient.
+        if let (Ending::Unavailable, Some((mailbox, reply))) = (ending, self.refused.first()) {
+            return Report::new(ending, &reply.to_string().replace(mailbox, "…")).with_status(reply.code);
+        }
         // The addresses come first, so that a long list loses only replies when it is cut.
         let undone = match &self.refused[..] {
             [] => String::new(),

@@ -2,6 +2,12 @@
 
 use crate::scheduler::report::{Ending, Report};
 
+// The subjects of RFC 3463's status codes.
+const ADDRESS: u16 = 1;
+const MAILBOX: u16 = 2;
+const SYSTEM: u16 = 3;
+const CONTENT: u16 = 6;
+
 /// One reply, of one line or several.
 #[derive(Clone, Debug)]
 pub(super) struct Reply {
@@ -28,26 +34,30 @@ impl Reply {
         (200..300).contains(&self.code)
     }
 
-    /// The subject of RFC 3463's status code, such as 1 for addresses in 5.1.1.
-    fn subject(&self) -> Option<u16> {
+    /// The subject and the detail of RFC 3463's status code, such as 1 and 2 in 5.1.2.
+    fn status(&self) -> Option<(u16, u16)> {
         let status = self.lines.first()?.split_whitespace().next()?;
         let numbers = status.split('.').map(|number| number.parse().ok()).collect::<Option<Vec<u16>>>()?;
-        matches!(numbers[..], [4 | 5, _, _]).then(|| numbers[1])
+        matches!(numbers[..], [4 | 5, _, _]).then(|| (numbers[1], numbers[2]))
+    }
+
+    /// It puts a recipient off for a reason that concerns the relay, such as its disk or its rules for relaying.
+    pub(super) fn is_about_the_relay(&self) -> bool {
+        self.code == 454 || (self.code < 500 && matches!(self.status(), Some((SYSTEM, _))))
     }
 
     /// What this reply means, when it is not the one that was hoped for.
     pub(super) fn ending(&self, step: Step) -> Ending {
-        const ADDRESS: u16 = 1;
-        const MAILBOX: u16 = 2;
-        const CONTENT: u16 = 6;
         let forbids_relaying = || self.lines.iter().any(|line| line.to_lowercase().contains("relay"));
-        match (self.code, step, self.subject()) {
+        match (self.code, step, self.status()) {
             // The relay is closing, or wants a login or TLS first.
             (421 | 530 | 538, ..) => Ending::Unavailable,
             // One mailbox says nothing of the relay.
             (400..=499, Step::Recipient, _) => Ending::Postponed,
             (..=499, ..) => Ending::Failed,
-            (552, ..) | (_, Step::Recipient, Some(ADDRESS | MAILBOX)) | (_, Step::Content, Some(CONTENT)) => {
+            // These may be about the sender, whom Postfix refuses only once it has been given a recipient.
+            (_, Step::Recipient, Some((ADDRESS, 0 | 7 | 8))) => Ending::Refused,
+            (552, ..) | (_, Step::Recipient, Some((ADDRESS | MAILBOX, _))) | (_, Step::Content, Some((CONTENT, _))) => {
                 Ending::Rejected
             }
             (501 | 550 | 551 | 553, Step::Recipient, None) if !forbids_relaying() => Ending::Rejected,
@@ -71,6 +81,7 @@ mod tests {
             (Step::Recipient, 550, "no such user", Ending::Rejected),
             (Step::Recipient, 550, "Relay not permitted", Ending::Refused),
             (Step::Recipient, 554, "5.7.1 Access denied", Ending::Refused),
+            (Step::Recipient, 550, "5.1.8 Sender address rejected", Ending::Refused),
             (Step::Recipient, 450, "4.2.0 Greylisted", Ending::Postponed),
             (Step::Sender, 530, "5.7.0 Authentication required", Ending::Unavailable),
             (Step::Sender, 550, "5.1.0 Sender rejected", Ending::Refused),
