@@ -43,7 +43,8 @@ mod handle;
 mod job;
 mod queue;
 mod scheduler;
-#[cfg(all(test, feature = "postgres", feature = "sqlite"))]
+#[cfg(test)]
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
 mod simulation;
 mod storage;
 mod worker;

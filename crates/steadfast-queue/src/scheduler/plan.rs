@@ -71,7 +71,7 @@ pub(crate) struct Page {
 }
 
 /// Which of a lane's ready jobs a claim takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pick {
     /// Those that have been due for longest.
     Oldest,

@@ -46,6 +46,7 @@ macro_rules! on_all_three {
 
 on_all_three!(
     each_pick_takes_its_own_job,
+    claims_made_together_each_get_the_jobs_of_their_own_lane,
     a_lease_is_rescued_only_while_expired_and_its_old_holder_then_changes_nothing,
     a_line_moves_only_when_its_head_is_done,
     a_sweep_pages_through_lanes_and_leaves_out_the_paused,
@@ -180,6 +181,18 @@ async fn each_pick_takes_its_own_job(mut subject: Subject) {
     for (pick, id) in [(Pick::Fresh, 5), (Pick::LeastFailed, 4), (Pick::LeastFailed, 3), (Pick::Oldest, 2)] {
         assert_eq!(ids(&subject.round(Vec::new(), pick, 1).await), [id], "{pick:?}");
     }
+}
+
+async fn claims_made_together_each_get_the_jobs_of_their_own_lane(mut subject: Subject) {
+    for lane in ["a", "b", "paused", "c"].repeat(3) {
+        subject.add(lane, None, Duration::ZERO).await;
+    }
+    subject.pause(Some("paused"), true).await;
+    let wanted = [("c", 2), ("empty", 2), ("b", 1), ("paused", 2), ("a", 2)];
+    let claims = wanted.map(|(lane, most)| Claim { lane: name(lane), pick: Pick::Oldest, most }).into();
+    let claimed = subject.apply(&Plan { claims, ..Plan::default() }).await.claimed.into_iter().flatten();
+    let taken = claimed.map(|jobs| Vec::from_iter(jobs.iter().map(|(lease, ())| lease.hold.id)));
+    assert_eq!(Vec::from_iter(taken), [&[4, 8][..], &[], &[2], &[], &[1, 5]]);
 }
 
 async fn a_lease_is_rescued_only_while_expired_and_its_old_holder_then_changes_nothing(mut subject: Subject) {

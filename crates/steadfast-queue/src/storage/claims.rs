@@ -1,13 +1,13 @@
 //! Makes due jobs ready, and takes ready jobs for a worker.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use steadfast_store::internal::{Conn, Row, Sql};
 use steadfast_store::{Error, args, sql};
 
 use super::destinations::{self, Destination};
-use super::{lanes_of, leases};
+use super::{lanes_of, leases, list_of_names};
 use crate::scheduler::plan::{Claim, LaneName, Lease, Pick};
 use crate::scheduler::rate::Allowance;
 use crate::{Delivery, Queue, job};
@@ -19,22 +19,27 @@ const PROMOTE: Sql = sql!(
     "RETURNING" ["CAST(lane AS BLOB)", "convert_to(lane, 'SQL_ASCII')"] "AS lane"
 );
 
+/// Takes up to `$3` jobs from each of the lanes in `$2`.
+///
 /// Claims by state and never by a cursor, so a row that commits late is found like any other. By `ctid`, a row that
 /// changes during the statement is left for the next round. An application may have written anything in its columns.
 macro_rules! claim {
     ($choice:literal) => {
         sql!(
             "UPDATE steadfast_outbox SET state = 'running', attempts = attempts + 1, fence = fence + 1, due_at =" now "+ $4
-             WHERE" ["id IN (SELECT id", "ctid = ANY (ARRAY (SELECT ctid"] "FROM steadfast_outbox
-                 WHERE state = 'ready' AND queue = $1 AND lane =" ["CAST($2 AS TEXT)", "(SELECT convert_from($2, 'SQL_ASCII'))"]
-                 $choice
-                "LIMIT (SELECT CASE WHEN (SELECT paused FROM steadfast_queues WHERE name = $1)
-                                      OR (SELECT paused FROM steadfast_destinations
-                                          WHERE name =" ["CAST($2 AS TEXT)", "convert_from($2, 'SQL_ASCII') COLLATE \"default\""] ")
-                                    THEN 0 ELSE $3 END)" [")", "FOR UPDATE SKIP LOCKED))"]
+             WHERE" ["id IN (SELECT taken.id FROM (SELECT CAST(unhex(value) AS TEXT) AS wanted FROM json_each($2))",
+                     "ctid = ANY (ARRAY (SELECT taken.ctid FROM (SELECT convert_from(decode(value, 'hex'), 'SQL_ASCII') AS wanted
+                                                                 FROM json_array_elements_text($2::json))"] "AS lanes
+                 CROSS JOIN" ["steadfast_outbox AS taken ON taken.id IN (SELECT id", "LATERAL (SELECT ctid"]
+                    "FROM steadfast_outbox WHERE state = 'ready' AND queue = $1 AND lane = wanted" $choice
+                    "LIMIT (SELECT CASE WHEN (SELECT paused FROM steadfast_queues WHERE name = $1) THEN 0 ELSE $3 END)"
+                    [")", "FOR UPDATE SKIP LOCKED) AS taken"]
+                "WHERE (SELECT paused FROM steadfast_destinations WHERE name = wanted" ["", "COLLATE \"default\""] ") IS NOT true"
+                [")", "))"]
             "RETURNING id, fence, attempts, last_delay," now "- since_at AS age, ordering_key IS NOT NULL AS is_ordered,
                 CAST(created_at AS BIGINT) AS created_at, trusted = 1 AS trusted, progress,"
-                ["CAST(destination AS BLOB)", "convert_to(destination, 'SQL_ASCII')"] "AS destination,
+                ["CAST(destination AS BLOB)", "convert_to(destination, 'SQL_ASCII')"] "AS destination,"
+                ["CAST(lane AS BLOB)", "convert_to(lane, 'SQL_ASCII')"] "AS lane,
                 payload IS NOT NULL AND payload_bytes IS NOT NULL AS both_payloads,"
                 (to_utf8 "ordering_key") "AS ordering_key," (to_utf8 "delivery_key") "AS delivery_key,"
                 (to_utf8 "content_type") "AS content_type," (to_utf8 "url") "AS url,"
@@ -54,59 +59,65 @@ const FRESH: Sql = claim!(
 
 /// A job that a worker has taken, or why it cannot be sent.
 pub(crate) type Claimed = Result<Delivery, String>;
+/// What one claim took.
+type Jobs = Vec<(Lease, Claimed)>;
 
 /// Gives the lanes of the jobs that it made ready.
 pub(super) async fn promote(conn: &mut Conn<'_>, queue: &str) -> Result<Vec<LaneName>, Error> {
     lanes_of(&conn.run(PROMOTE, args![queue]).await?)
 }
 
-/// A claim for which the allowance has nothing left is not made.
-pub(super) async fn take(
+/// Gives the jobs of each claim. Claims that differ only in their lanes share a statement.
+pub(super) async fn take(conn: &mut Conn<'_>, queue: &Queue, claims: &[Claim]) -> Result<Vec<Option<Jobs>>, Error> {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    claims.iter().for_each(|claim| alike.entry((claim.pick, claim.most)).or_default().push(&claim.lane));
+    let mut rows = Vec::new();
+    for ((pick, most), lanes) in alike {
+        let statement = match pick {
+            Pick::Oldest => OLDEST,
+            Pick::LeastFailed => LEAST_FAILED,
+            Pick::Fresh => FRESH,
+        };
+        let arguments = args![&queue.name, list_of_names(lanes), most, queue.lease, job::MAX_PAYLOAD as i64];
+        rows.extend(conn.run(statement, arguments).await?);
+    }
+    let mut by_lane = jobs_by_lane(conn, &rows).await?;
+    Ok(claims.iter().map(|claim| Some(by_lane.remove(&claim.lane[..]).unwrap_or_default())).collect())
+}
+
+/// One claim at a time, since what each may take depends on what the earlier ones took. A claim for which the allowance
+/// has nothing left is not made.
+pub(super) async fn take_within(
     conn: &mut Conn<'_>,
     queue: &Queue,
     claims: &[Claim],
     allowance: &mut Allowance,
-) -> Result<Vec<Option<Vec<(Lease, Claimed)>>>, Error> {
+) -> Result<Vec<Option<Jobs>>, Error> {
     let mut claimed = Vec::with_capacity(claims.len());
     for claim in claims {
-        let jobs = match allowance.ration(claim) {
-            Some(ration) => Some(take_from_lane(conn, queue, claim, ration).await?),
-            None => None,
-        };
+        let rationed = allowance.ration(claim).map(|most| Claim { most, ..claim.clone() });
+        let jobs = take(conn, queue, rationed.as_slice()).await?.pop().flatten();
         allowance.spend(jobs.as_ref().map_or(0, Vec::len));
         claimed.push(jobs);
     }
     Ok(claimed)
 }
 
-async fn take_from_lane(
-    conn: &mut Conn<'_>,
-    queue: &Queue,
-    claim: &Claim,
-    most: u32,
-) -> Result<Vec<(Lease, Claimed)>, Error> {
-    let statement = match claim.pick {
-        Pick::Oldest => OLDEST,
-        Pick::LeastFailed => LEAST_FAILED,
-        Pick::Fresh => FRESH,
-    };
-    let rows =
-        conn.run(statement, args![&queue.name, &claim.lane[..], most, queue.lease, job::MAX_PAYLOAD as i64]).await?;
+async fn jobs_by_lane(conn: &mut Conn<'_>, rows: &[Row]) -> Result<HashMap<Vec<u8>, Jobs>, Error> {
     // A job's destination is its lane, unless it has been changed since the job was inserted.
-    let (mut jobs, mut destinations) = (Vec::with_capacity(rows.len()), HashMap::new());
-    for row in &rows {
-        let (lease, name) = (leases::lease_of(row)?, row.bytes("destination")?);
-        if let Some(name) = name.as_ref().filter(|&name| !destinations.contains_key(name)) {
-            destinations.insert(name.clone(), destinations::find(conn, name).await?.map(Arc::new));
-        }
-        let delivery = match name.and_then(|name| destinations.get(&name)) {
+    let names = rows.iter().map(|row| row.bytes("destination")).collect::<Result<Vec<_>, _>>()?;
+    let destinations = destinations::find(conn, names.iter().flatten().collect()).await?;
+    let mut by_lane = HashMap::<_, Jobs>::new();
+    for (row, name) in rows.iter().zip(&names) {
+        let lease = leases::lease_of(row)?;
+        let delivery = match name.as_ref().map(|name| destinations.get(name)) {
             Some(None) => Err("its destination does not exist".into()),
-            destination => delivery_of(row, &lease, destination.cloned().flatten())?,
+            destination => delivery_of(row, &lease, destination.flatten().cloned())?,
         };
-        jobs.push((lease, delivery));
+        by_lane.entry(row.bytes("lane")?.unwrap_or_default()).or_default().push((lease, delivery));
     }
-    jobs.sort_by_key(|(lease, _)| lease.hold.id);
-    Ok(jobs)
+    by_lane.values_mut().for_each(|jobs| jobs.sort_by_key(|(lease, _)| lease.hold.id));
+    Ok(by_lane)
 }
 
 fn delivery_of(row: &Row, lease: &Lease, destination: Option<Arc<Destination>>) -> Result<Claimed, Error> {

@@ -1,11 +1,15 @@
 //! Named receivers. Each is read at every attempt, so a change applies to the jobs that are waiting already.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
 use http::HeaderMap;
 use serde::Serialize;
 use steadfast_store::internal::{Conn, Row, Sql, Store};
 use steadfast_store::{Error, args, sql};
 use url::Url;
 
+use super::list_of_names;
 use super::queue_row::wake_workers;
 use crate::delivery::address::{parse_headers, parse_url, redact};
 use crate::delivery::signature::Secrets;
@@ -15,13 +19,18 @@ macro_rules! select {
     ($($condition:tt)+) => {
         sql!(
             "SELECT" (to_utf8 "name") "AS name," (to_utf8 "url") "AS url," (to_utf8 "secrets") "AS secrets,"
-                     (to_utf8 "headers") "AS headers, paused
+                     (to_utf8 "headers") "AS headers, paused,"
+                     ["CAST(name AS BLOB)", "convert_to(name, 'SQL_ASCII')"] "AS name_as_stored
              FROM steadfast_destinations WHERE" $($condition)+
         )
     };
 }
 const FIND: Sql = select!("name = $1");
-const FIND_AS_STORED: Sql = select!("name =" ["CAST($1 AS TEXT)", "convert_from($1, 'SQL_ASCII') COLLATE \"default\""]);
+const FIND_AS_STORED: Sql = select!([
+    "name IN (SELECT CAST(unhex(value) AS TEXT) FROM json_each($1))",
+    "name = ANY (ARRAY (SELECT convert_from(decode(value, 'hex'), 'SQL_ASCII') COLLATE \"default\"
+                        FROM json_array_elements_text($1::json)))"
+]);
 const LIST: Sql = select!("name > $1 ORDER BY steadfast_destinations.name LIMIT $2");
 const SET: Sql = sql!(
     "INSERT INTO steadfast_destinations (name, url, secrets, headers) VALUES ($1, $2, $3, $4)
@@ -70,9 +79,16 @@ impl Destination {
     }
 }
 
-/// `name` is the bytes that the database holds.
-pub(super) async fn find(conn: &mut Conn<'_>, name: &[u8]) -> Result<Option<Destination>, Error> {
-    conn.run(FIND_AS_STORED, args![name]).await?.first().map(Destination::of).transpose()
+/// Those of the named destinations that exist. A name is the bytes that the database holds.
+pub(super) async fn find(
+    conn: &mut Conn<'_>,
+    names: BTreeSet<&Vec<u8>>,
+) -> Result<HashMap<Vec<u8>, Arc<Destination>>, Error> {
+    if names.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let named = |row: &Row| Ok((row.bytes("name_as_stored")?.unwrap_or_default(), Arc::new(Destination::of(row)?)));
+    conn.run(FIND_AS_STORED, args![list_of_names(names)]).await?.iter().map(named).collect()
 }
 
 /// The destinations of a store.

@@ -67,13 +67,14 @@ async fn in_one_transaction(
     }
 
     let limit = locked.zip(queue.rate.map(rate::interval)).filter(|_| !plan.claims.is_empty());
-    let rate = limit.map(|((spent_to, now), interval)| Rate { interval, spent_to, now });
-    let mut allowance = Allowance::new(rate.as_ref(), &plan.claims);
-    applied.claimed = claims::take(conn, queue, &plan.claims, &mut allowance).await?;
-    applied.is_rate_spent = allowance.is_spent();
-    if let Some(rate) = rate {
+    if let Some(rate) = limit.map(|((spent_to, now), interval)| Rate { interval, spent_to, now }) {
+        let mut allowance = Allowance::new(Some(&rate), &plan.claims);
+        applied.claimed = claims::take_within(conn, queue, &plan.claims, &mut allowance).await?;
+        applied.is_rate_spent = allowance.is_spent();
         let attempts = applied.claimed.iter().flatten().map(Vec::len).sum();
         queue_row::spend_rate(conn, &queue.name, rate.after(attempts)).await?;
+    } else {
+        applied.claimed = claims::take(conn, queue, &plan.claims).await?;
     }
     tx.commit().await.map(|()| applied)
 }
@@ -88,8 +89,7 @@ async fn store_while_claiming(store: &Store, queue: &Queue, plan: &Plan) -> Resu
     };
     let claiming = async {
         let mut tx = store.begin_for(ROUND_TIME).await?;
-        let mut allowance = Allowance::new(None, &plan.claims);
-        claims::take(&mut tx.conn(), queue, &plan.claims, &mut allowance).await.map(|claimed| (tx, claimed))
+        claims::take(&mut tx.conn(), queue, &plan.claims).await.map(|claimed| (tx, claimed))
     };
     let (stored, claimed) = tokio::join!(storing, claiming);
     let (tx, claimed) = stored.and(claimed)?;
@@ -100,6 +100,11 @@ async fn store_while_claiming(store: &Store, queue: &Queue, plan: &Plan) -> Resu
 fn lanes_of(rows: &[Row]) -> Result<Vec<LaneName>, Error> {
     let lanes = rows.iter().filter_map(|row| row.bytes("lane").transpose());
     Ok(lanes.collect::<Result<std::collections::BTreeSet<_>, _>>()?.into_iter().map(Into::into).collect())
+}
+
+/// Names as one argument: a JSON list, in hexadecimal since they need not be UTF-8.
+fn list_of_names(names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    serde_json::Value::from_iter(names.into_iter().map(hex::encode)).to_string()
 }
 
 fn ids_of(rows: &[Row]) -> Result<Vec<i64>, Error> {
