@@ -73,7 +73,8 @@ impl Store {
             Failure::Hidden(cause) => Some(cause.clone()),
             Failure::Locked(cause) => matches!(refusal, Some(Error::Timeout)).then(|| cause.clone()),
         });
-        causes.next().or_else(|| refusal.as_ref().map(Error::to_string))
+        let explain = |error: &Error| if error.is_read_only() { &Error::ReadOnly } else { error }.to_string();
+        causes.next().or_else(|| refusal.as_ref().map(explain))
     }
 
     /// Acts on an error that says something of the store as a whole. Whoever runs statements in a transaction reports
