@@ -23,7 +23,6 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 /// The latest failure of each kind in each store of this process, with the store's name.
 static FAILURES: Mutex<Vec<(String, Instant, Failure)>> = Mutex::new(Vec::new());
 
-#[derive(Clone)]
 enum Failure {
     /// A probe may pass all the same: its write is small, and on PostgreSQL its commit waits for nothing.
     Hidden(String),

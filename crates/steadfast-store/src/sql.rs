@@ -34,6 +34,7 @@ impl Sql {
 /// - `now` is the database's clock in Unix milliseconds.
 /// - `(to_utf8 "column")` is a text as UTF-8 bytes, and `(from_utf8 "$1")` is such bytes as a text. Neither can fail,
 ///   whatever the database's encoding.
+/// - `(as_stored "column")` is a text as the bytes that the database holds, in its own encoding.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! sql {
@@ -43,6 +44,8 @@ macro_rules! sql {
     (@postgres (to_utf8 $text:literal)) => {
         concat!("CASE WHEN (SELECT getdatabaseencoding() = 'UTF8') THEN textsend(", $text, ") ELSE steadfast_to_utf8(", $text, ") END")
     };
+    (@sqlite (as_stored $text:literal)) => { concat!("CAST(", $text, " AS BLOB)") };
+    (@postgres (as_stored $text:literal)) => { concat!("convert_to(", $text, ", 'SQL_ASCII')") };
     (@sqlite (from_utf8 $bytes:literal)) => { concat!("CAST(", $bytes, " AS TEXT)") };
     (@postgres (from_utf8 $bytes:literal)) => {
         concat!(

@@ -103,12 +103,17 @@ async fn postgres_is_reached_over_verified_tls() {
     }
 }
 
-#[tokio::test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-async fn a_migration_that_waits_for_a_table_lets_the_applications_writes_through() {
+async fn postgres_at_format_3() -> Db {
     let db = Db::postgres().await;
     let (all, last) = (migration_script(Dialect::Postgres, 0), migration_script(Dialect::Postgres, 3));
     db.execute(all.strip_suffix(&last).unwrap()).await;
+    db
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn a_migration_that_waits_for_a_table_lets_the_applications_writes_through() {
+    let db = postgres_at_format_3().await;
     let (mut reader, location) = (db.session("BEGIN; SELECT * FROM steadfast_outbox").await, db.location());
     let application = async {
         let waiting =
@@ -123,9 +128,7 @@ async fn a_migration_that_waits_for_a_table_lets_the_applications_writes_through
 #[tokio::test]
 #[ignore = "needs PostgreSQL; run scripts/test"]
 async fn an_upgrade_puts_its_functions_beside_the_tables_and_lets_any_role_use_them() {
-    let db = Db::postgres().await;
-    let (all, last) = (migration_script(Dialect::Postgres, 0), migration_script(Dialect::Postgres, 3));
-    db.execute(all.strip_suffix(&last).unwrap()).await;
+    let db = postgres_at_format_3().await;
     db.execute(
         "CREATE SCHEMA AUTHORIZATION CURRENT_USER; ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC",
     )

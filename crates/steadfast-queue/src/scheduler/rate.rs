@@ -20,8 +20,8 @@ pub(crate) struct Allowance {
 }
 
 impl Allowance {
-    pub(crate) fn new(rate: Option<&Rate>, claims: &[Claim]) -> Self {
-        Self { left: rate.map_or(u64::MAX, Rate::unspent), claims_left: claims.len() as u64 }
+    pub(crate) fn new(rate: &Rate, claims: &[Claim]) -> Self {
+        Self { left: rate.unspent(), claims_left: claims.len() as u64 }
     }
 
     /// How many jobs the next claim may take, unless that is none.

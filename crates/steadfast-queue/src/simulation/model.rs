@@ -159,17 +159,19 @@ impl Model {
         }
 
         let interval = queue.rate.map(rate::interval).filter(|_| !plan.claims.is_empty());
-        let rate = interval.map(|interval| Rate { interval, spent_to: self.rate_spent_to, now: now * 1000 });
-        let mut allowance = Allowance::new(rate.as_ref(), &plan.claims);
+        let Some(rate) = interval.map(|interval| Rate { interval, spent_to: self.rate_spent_to, now: now * 1000 })
+        else {
+            applied.claimed = plan.claims.iter().map(|claim| Some(self.claim(queue, claim, claim.most))).collect();
+            return applied;
+        };
+        let mut allowance = Allowance::new(&rate, &plan.claims);
         for claim in &plan.claims {
             let jobs = allowance.ration(claim).map(|ration| self.claim(queue, claim, ration));
             allowance.spend(jobs.as_ref().map_or(0, Vec::len));
             applied.claimed.push(jobs);
         }
         applied.is_rate_spent = allowance.is_spent();
-        if let Some(rate) = rate {
-            self.rate_spent_to = rate.after(applied.claimed.iter().flatten().map(Vec::len).sum());
-        }
+        self.rate_spent_to = rate.after(applied.claimed.iter().flatten().map(Vec::len).sum());
         applied
     }
 

@@ -16,7 +16,7 @@ const PROMOTE: Sql = sql!(
     "UPDATE steadfast_outbox SET state = 'ready' WHERE id" ["IN (", "= ANY (ARRAY ("]
         "SELECT id FROM steadfast_outbox WHERE state = 'scheduled' AND queue = $1 AND due_at <=" now
         "ORDER BY due_at LIMIT 1000" [")", "FOR UPDATE SKIP LOCKED))"]
-    "RETURNING" ["CAST(lane AS BLOB)", "convert_to(lane, 'SQL_ASCII')"] "AS lane"
+    "RETURNING" (as_stored "lane") "AS lane"
 );
 
 /// Takes up to `$3` jobs from each of the lanes in `$2`.
@@ -38,8 +38,8 @@ macro_rules! claim {
                 [")", "))"]
             "RETURNING id, fence, attempts, last_delay," now "- since_at AS age, ordering_key IS NOT NULL AS is_ordered,
                 CAST(created_at AS BIGINT) AS created_at, trusted = 1 AS trusted, progress,"
-                ["CAST(destination AS BLOB)", "convert_to(destination, 'SQL_ASCII')"] "AS destination,"
-                ["CAST(lane AS BLOB)", "convert_to(lane, 'SQL_ASCII')"] "AS lane,
+                (as_stored "destination") "AS destination,"
+                (as_stored "lane") "AS lane,
                 payload IS NOT NULL AND payload_bytes IS NOT NULL AS both_payloads,"
                 (to_utf8 "ordering_key") "AS ordering_key," (to_utf8 "delivery_key") "AS delivery_key,"
                 (to_utf8 "content_type") "AS content_type," (to_utf8 "url") "AS url,"

@@ -20,7 +20,7 @@ macro_rules! select {
         sql!(
             "SELECT" (to_utf8 "name") "AS name," (to_utf8 "url") "AS url," (to_utf8 "secrets") "AS secrets,"
                      (to_utf8 "headers") "AS headers, paused,"
-                     ["CAST(name AS BLOB)", "convert_to(name, 'SQL_ASCII')"] "AS name_as_stored
+                     (as_stored "name") "AS name_as_stored
              FROM steadfast_destinations WHERE" $($condition)+
         )
     };

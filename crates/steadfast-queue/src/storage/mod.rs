@@ -68,7 +68,7 @@ async fn in_one_transaction(
 
     let limit = locked.zip(queue.rate.map(rate::interval)).filter(|_| !plan.claims.is_empty());
     if let Some(rate) = limit.map(|((spent_to, now), interval)| Rate { interval, spent_to, now }) {
-        let mut allowance = Allowance::new(Some(&rate), &plan.claims);
+        let mut allowance = Allowance::new(&rate, &plan.claims);
         applied.claimed = claims::take_within(conn, queue, &plan.claims, &mut allowance).await?;
         applied.is_rate_spent = allowance.is_spent();
         let attempts = applied.claimed.iter().flatten().map(Vec::len).sum();

@@ -29,7 +29,7 @@ const PASS_TURN: Sql = sql!(
              SELECT 1 FROM steadfast_outbox
              WHERE queue = line.queue AND ordering_key = line.ordering_key
                AND ordering_key IS NOT NULL AND state IN ('scheduled', 'ready', 'running', 'dead'))" [")", "))"]
-    "RETURNING CASE WHEN state = 'ready' THEN" ["CAST(lane AS BLOB)", "convert_to(lane, 'SQL_ASCII')"] "END AS lane"
+    "RETURNING CASE WHEN state = 'ready' THEN" (as_stored "lane") "END AS lane"
 );
 
 /// Gives the lanes in which a job became ready.

@@ -21,7 +21,7 @@ const CHORES: Sql = sql!(
 );
 
 const NEW_LANES: Sql = sql!(
-    "SELECT" ["CAST(lane AS BLOB)", "convert_to(lane, 'SQL_ASCII')"] "AS lane
+    "SELECT" (as_stored "lane") "AS lane
      FROM (SELECT DISTINCT lane
            FROM (SELECT queue, state, lane FROM steadfast_outbox WHERE id > $2 ORDER BY id DESC LIMIT $3) AS latest
            WHERE queue = $1 AND state = 'ready') AS lanes
@@ -38,7 +38,7 @@ const LANES: Sql = sql!(
          SELECT (SELECT lane FROM steadfast_outbox WHERE state = 'ready' AND queue = $1 AND lane > found ORDER BY lane LIMIT 1),
                 place + 1
          FROM lanes WHERE found IS NOT NULL AND place <= $3)
-     SELECT" ["CAST(found AS BLOB)", "convert_to(found, 'SQL_ASCII')"] "AS lane, place > $3 AS is_next FROM lanes
+     SELECT" (as_stored "found") "AS lane, place > $3 AS is_next FROM lanes
      WHERE found IS NOT NULL AND (place > $3
         OR (SELECT paused FROM steadfast_destinations WHERE name = found" ["", "COLLATE \"default\""] ") IS NOT true)
      ORDER BY place"
