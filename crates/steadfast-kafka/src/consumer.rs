@@ -146,7 +146,7 @@ where
         dead::save(&mut DB::conn(&mut tx), settings, &rejected).await?;
         // After an error that the handler swallowed, PostgreSQL would answer a commit by rolling back in silence.
         DB::conn(&mut tx).script(sql!("SELECT 1")).await?;
-        tx.commit().await.map_err(steadfast_store::Error::from).inspect_err(|error| store.notice(error))?;
+        tx.commit().await.map_err(steadfast_store::Error::of_a_commit).inspect_err(|error| store.notice(error))?;
         tally += Tally { duplicates: replayed, dead: rejected.len() as u64, ..Tally::default() };
         Ok(tally)
     }

@@ -61,13 +61,14 @@ impl Error {
 
     /// A commit is known to have failed only if the database refused it and kept the session. After a failed flush,
     /// SQLite's recovery may find the pages all the same.
-    pub fn of_a_commit(self) -> Self {
+    pub fn of_a_commit(error: impl Into<Self>) -> Self {
         const FAILED_FLUSH: &str = "1034";
         let session_is_lost =
             |code: &str| code.len() == 5 && ["08", "57", "58", "XX"].contains(&code.get(..2).unwrap_or(""));
-        match self.code() {
-            Some(code) if code != FAILED_FLUSH && !session_is_lost(&code) => self,
-            _ => Self::CommitUnknown(self.into()),
+        let error = error.into();
+        match error.code() {
+            Some(code) if code != FAILED_FLUSH && !session_is_lost(&code) => error,
+            _ => Self::CommitUnknown(error.into()),
         }
     }
 

@@ -160,7 +160,7 @@ async fn commit(
             result => results.push(result),
         }
     }
-    tx.commit().await.map_err(|error| Error::from(error).of_a_commit())?;
+    tx.commit().await.map_err(Error::of_a_commit)?;
     Ok(results)
 }
 

@@ -164,7 +164,7 @@ impl Writing {
     pub async fn commit(self) -> Result<(), Error> {
         match self {
             #[cfg(feature = "sqlite")]
-            Self::Sqlite(tx, _writer) => Ok(tx.commit().await?),
+            Self::Sqlite(tx, _writer) => tx.commit().await.map_err(Error::of_a_commit),
             #[cfg(feature = "postgres")]
             Self::Postgres(tx) => tx.commit().await,
         }

@@ -102,7 +102,7 @@ pub(crate) async fn run_alone(pool: &PgPool, sql: Sql, args: Vec<Value>) -> Resu
             session.release();
             Err(refusal)
         }
-        Err(error) => Err(error.of_a_commit()),
+        Err(error) => Err(Error::of_a_commit(error)),
     }
 }
 
