@@ -16,7 +16,7 @@ use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use tokio_util::either::Either;
 
-use crate::{AnyBody, whole};
+use crate::{AnyBody, until, whole};
 
 /// A request that reached the server.
 #[derive(Clone, Debug)]
@@ -246,6 +246,8 @@ impl Server {
     /// Returns once its port is free.
     pub async fn stop(&mut self) {
         self.accepting.shutdown().await;
+        // A process that another test is starting has a copy of the listener until it runs its program.
+        until("the port is free", async || tokio::net::TcpStream::connect(self.address).await.is_err()).await;
     }
 
     pub fn seen(&self) -> Vec<Seen> {

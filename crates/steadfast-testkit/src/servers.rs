@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Address, Db, until};
+use crate::{Address, Db, share_the_machine, until};
 
 fn script(name: &str) -> Command {
     Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts").join(name))
@@ -20,6 +20,7 @@ fn run(name: &str, args: &[&OsStr]) -> String {
 
 /// Runs `scripts/NAME ACTION FOLDER ARGUMENT` off the test's thread.
 async fn control(name: &'static str, action: &'static str, folder: &TempDir, argument: &str) -> String {
+    share_the_machine();
     let (folder, argument) = (folder.path().to_owned(), argument.to_owned());
     tokio::task::spawn_blocking(move || run(name, &[action.as_ref(), folder.as_ref(), argument.as_ref()]))
         .await

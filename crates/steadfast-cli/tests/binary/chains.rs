@@ -110,6 +110,7 @@ async fn posts_succeed_elsewhere_when_one_replica_is_over_its_limit_or_down() {
 #[tokio::test]
 async fn at_three_times_capacity_the_guards_say_dont_retry_and_goodput_holds() {
     const CAPACITY: u32 = 50;
+    run_alone();
     let mut replicas = Vec::new();
     for _ in 0..3 {
         // One worker with a queue, which does the work whether or not its caller still waits.

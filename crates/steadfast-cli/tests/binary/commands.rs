@@ -160,6 +160,7 @@ async fn every_command_shows_an_example() {
 
 #[tokio::test]
 async fn the_demo_measures_what_it_says() {
+    run_alone();
     let cases = Folder::new().run(&["demo", "--json"]).await.json()["cases"].take();
     let column = |case: usize, name: &str| -> Vec<f64> {
         cases[case]["rows"].as_array().unwrap().iter().map(|row| row[name].as_f64().unwrap()).collect()

@@ -41,9 +41,10 @@ async fn a_connection_that_the_upstream_closed_while_idle_costs_no_attempt() {
             socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.unwrap();
             socket
         };
-        let (answer, socket) = tokio::join!(post(&route.url, &[], ""), upstream);
-        assert_eq!(answer.status, 200);
-        drop(socket);
+        let call = async { assert_eq!(post(&route.url, &[], "").await.status, 200) };
+        let ((), mut socket) = tokio::join!(call, upstream);
+        // Dropping it closes nothing while a process that another test is starting has a copy.
+        socket.shutdown().await.unwrap();
     }
 }
 

@@ -11,6 +11,7 @@ use crate::process::Folder;
 
 #[tokio::test]
 async fn with_no_settings_goodput_holds_under_overload_whether_callers_hang_up_or_send_deadlines() {
+    run_alone();
     let case = async |capacity: u32, times: u32, deadline: &str| {
         let (service, seconds) = (Server::with_capacity(capacity), scaled(12, 30));
         let front = Folder::new().serve(&inbound(&service.url, "")).await;
@@ -38,6 +39,7 @@ async fn with_no_settings_goodput_holds_under_overload_whether_callers_hang_up_o
 
 #[tokio::test]
 async fn a_slow_service_a_burst_and_hanging_requests_get_nobody_turned_away() {
+    run_alone();
     let case = async |service: Server, rate: u32, seconds: u32, patience: u64, hanging: usize| {
         let front = Folder::new().serve(&inbound(&service.url, "")).await;
         let calls = timed_load(rate, seconds, ms(patience), |_| Request::get(&front.url)).await;

@@ -37,6 +37,7 @@ fn start_post(url: &str, headers: &'static [(&str, &str)], body: Vec<u8>) -> Joi
 #[tokio::test]
 #[ignore = "needs Python; run scripts/test"]
 async fn a_python_service_is_killed_and_started_again_and_no_post_runs_twice() {
+    run_alone();
     for (rate, hops) in [(2, 1), (scaled(100, 200), 1), (scaled(50, 200), 3)] {
         let (address, folder) = (Address::default(), Folder::new());
         let start = async || {
@@ -83,6 +84,7 @@ async fn a_python_service_is_killed_and_started_again_and_no_post_runs_twice() {
 
 #[tokio::test]
 async fn a_load_balancer_with_nothing_behind_it_costs_no_get() {
+    run_alone();
     let case = async |rate: u32, hops: usize| {
         let first_request = std::sync::OnceLock::new();
         let server = Server::start(move |seen| {

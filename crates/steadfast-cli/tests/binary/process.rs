@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use steadfast_testkit::{get, until};
+use steadfast_testkit::{get, share_the_machine, until};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -40,6 +40,7 @@ impl Ran {
 
 impl Folder {
     pub(crate) fn new() -> Self {
+        share_the_machine();
         // Some tests have thousands of connections, and the usual soft limit on open files is 1,024.
         rlimit::increase_nofile_limit(1 << 16).unwrap();
         Self(Arc::new(TempDir::new().unwrap()))

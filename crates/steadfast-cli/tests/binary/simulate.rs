@@ -70,6 +70,7 @@ async fn the_later_of_two_faults_holds_and_recovery_needs_a_success() {
 
 /// The middle third of the run is faulty. A short run has a brisker breaker, or the luck of its last probe would decide.
 async fn agrees_with_the_real_proxy(scenario: &str, errors: f64) {
+    run_alone();
     let (seconds, breaker) = scaled((18, "breaker = { open_max = '200ms' }"), (60, ""));
     let (calls, state) = (400 * seconds, Mutex::new((fastrand::Rng::with_seed(1), 0)));
     let server = Server::start(move |seen| {

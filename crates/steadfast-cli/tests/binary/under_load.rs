@@ -13,6 +13,7 @@ pub(crate) fn share_ok(answers: &[Answered]) -> f64 {
 }
 
 async fn flaky(share: f64) -> (f64, f64) {
+    run_alone();
     let rng = Mutex::new(fastrand::Rng::with_seed(1));
     let server = Server::start(move |_| Reply::status(if rng.lock().unwrap().f64() < share { 503 } else { 200 }));
     let proxy = proxy(&[&server.url]).await;
@@ -35,6 +36,7 @@ async fn forty_percent_faults_neither_open_the_breaker_nor_multiply_load() {
 
 #[tokio::test]
 async fn a_dead_service_is_spared_and_is_used_again_when_it_is_back() {
+    run_alone();
     let case = async |hops, rate, most: f64| {
         let server = Server::start(|seen| Reply::status(if seen.uri == "/back" { 200 } else { 503 }));
         let mut chain = vec![proxy(&[&server.url]).await];
@@ -53,6 +55,7 @@ async fn a_dead_service_is_spared_and_is_used_again_when_it_is_back() {
 
 #[tokio::test]
 async fn one_endpoint_of_three_that_refuses_or_hangs_costs_no_calls() {
+    run_alone();
     let (closed, hanging) = (Port::default(), Server::start(|_| Reply::hang()));
     let case = async |fault, bad: String| {
         let (a, b) = (Server::statuses(&[200]), Server::statuses(&[200]));
