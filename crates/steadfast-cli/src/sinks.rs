@@ -71,9 +71,8 @@ fn chosen<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a SinkConfig, 
     })
 }
 
-/// A command that only looks must not create or upgrade tables.
 async fn open(sink: &SinkConfig) -> Result<Sink, Exit> {
-    Ok(Sink::new(sink.settings.clone(), sink.database.open_with(false).await?.0))
+    Ok(Sink::new(sink.settings.clone(), sink.database.open_existing().await?))
 }
 
 pub(crate) async fn run(Flags { action, config, json }: Flags) -> Result<(), Exit> {

@@ -30,8 +30,8 @@ impl StoreFlags {
         self.config()?.and_then(|config| config.store).map_or_else(from_flag, Ok)
     }
 
-    /// Opens a store that is there already. A command that only looks must not create or upgrade one.
+    /// Opens a store that is there already.
     pub(crate) async fn open(&self) -> Result<Store, Exit> {
-        Ok(self.settings()?.open_with(false).await?.0)
+        self.settings()?.open_existing().await
     }
 }

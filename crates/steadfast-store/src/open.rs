@@ -35,6 +35,13 @@ impl Location {
         }
     }
 
+    /// Connects to a store whose tables are current. It writes nothing, so it also works on a store that is locked or
+    /// read-only.
+    pub async fn open_existing(&self) -> Result<Store, Error> {
+        let store = Store::in_time(self.connect(false)).await?;
+        store.require_current().await.map(|()| store)
+    }
+
     async fn connect(&self, create: bool) -> Result<Store, Error> {
         match *self {
             #[cfg(feature = "sqlite")]

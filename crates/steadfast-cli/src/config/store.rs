@@ -39,23 +39,28 @@ impl Placed<StoreSettings> {
 
     /// Also gives the format that the tables had.
     pub(crate) async fn open_with(&self, migrate: bool) -> Result<(Store, i64), Exit> {
+        self.value.location.open(migrate).await.map_err(|error| self.unusable(&error, migrate))
+    }
+
+    /// For a command, which must not create or upgrade a store, and needs no right to write if it only looks.
+    pub(crate) async fn open_existing(&self) -> Result<Store, Exit> {
+        self.value.location.open_existing().await.map_err(|error| self.unusable(&error, false))
+    }
+
+    fn unusable(&self, error: &steadfast_store::Error, may_create: bool) -> Exit {
         let (place, location) = (&self.place, &self.value.location);
         // SQLite says only that it is unable to open the file.
         let is_missing = |path: &Path| !path.as_os_str().is_empty() && matches!(path.try_exists(), Ok(false));
-        location.open(migrate).await.map_err(|error| {
-            let cause = match location.file() {
-                Some(file) if file.parent().is_some_and(is_missing) => "its folder does not exist".into(),
-                Some(file) if !migrate && is_missing(file) => {
-                    "it does not exist; `steadfast migrate` creates it".into()
-                }
-                None if error.to_string().contains("CaUsedAsEndEntity") => {
-                    "the server's certificate is marked as an authority, and so cannot be verified; make it with \
-                     basicConstraints=CA:FALSE, or use sslmode=require with no sslrootcert"
-                        .into()
-                }
-                _ => error.to_string(),
-            };
-            Exit::failure(format!("{place} {location} cannot be used: {cause}"))
-        })
+        let cause = match location.file() {
+            Some(file) if file.parent().is_some_and(is_missing) => "its folder does not exist".into(),
+            Some(file) if !may_create && is_missing(file) => "it does not exist; `steadfast migrate` creates it".into(),
+            None if error.to_string().contains("CaUsedAsEndEntity") => {
+                "the server's certificate is marked as an authority, and so cannot be verified; make it with \
+                 basicConstraints=CA:FALSE, or use sslmode=require with no sslrootcert"
+                    .into()
+            }
+            _ => error.to_string(),
+        };
+        Exit::failure(format!("{place} {location} cannot be used: {cause}"))
     }
 }

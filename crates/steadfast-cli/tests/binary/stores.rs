@@ -13,6 +13,7 @@ use crate::sinks::{NINE, VITALS, create_vitals, vital};
 
 on_both!(
     an_enqueue_that_is_refused_during_a_lock_is_never_stored,
+    the_commands_that_only_look_work_on_a_store_that_takes_no_writes,
     the_manuals_backup_restores_whole,
     a_dump_of_the_data_alone_restores_whole_into_a_migrated_database
 );
@@ -173,6 +174,22 @@ async fn an_enqueue_that_is_refused_during_a_lock_is_never_stored(db: Db) {
     until("it recovers", async || add(&worker, "", &[], "taken").await.status == 202).await;
     until_there_are(&worker, "done", 1).await;
     assert_eq!(db.number("SELECT count(*) FROM steadfast_outbox").await, 1);
+}
+
+async fn the_commands_that_only_look_work_on_a_store_that_takes_no_writes(db: Db) {
+    let kafka = Kafka::mock(1);
+    let folder = Folder::with_config(&crate::sinks::config(&db, &kafka, VITALS));
+    folder.run(&["migrate"]).await;
+    db.execute(&backlog(1, "NULL")).await;
+    let read_only = "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_read_only = on', current_database()); END $$";
+    let _lock = db.session(if db.file().is_some() { "BEGIN IMMEDIATE" } else { read_only }).await;
+    for command in ["jobs list", "jobs show 1", "keys list", "destinations list", "sinks status", "sinks dead"] {
+        let ran = folder.run(&Vec::from_iter(command.split(' '))).await;
+        assert_eq!(ran.code, 0, "{command}: {}", ran.err);
+    }
+    let refused = folder.run(&["jobs", "pause", "hooks"]).await;
+    let cause = if db.file().is_some() { "locked" } else { "read-only" };
+    assert!(refused.code == 1 && refused.err.contains(cause), "{}", refused.err);
 }
 
 #[tokio::test]
