@@ -93,6 +93,8 @@ async fn a_dead_dependency_leaves_a_services_other_paths_whole() {
 
 #[tokio::test]
 async fn posts_succeed_elsewhere_when_one_replica_is_over_its_limit_or_down() {
+    // The breaker's probes go by the clock, and are paid for from a budget that grows with the calls.
+    run_alone();
     let (stuck, down, good) = (Server::start(|_| Reply::hang()), Port::default(), Server::statuses(&[200]));
     for service in [stuck.url.clone(), down.url()] {
         let sidecar = Folder::new().serve(&inbound(&service, "max_in_flight = 1\ntimeout = '1h'")).await;
@@ -101,7 +103,8 @@ async fn posts_succeed_elsewhere_when_one_replica_is_over_its_limit_or_down() {
         until("the slot is taken", async || sidecar.status().await["inbound"][0]["admitted"] == 1).await;
         let (top, before) = (proxy(&[&sidecar.url, &good.url, &format!("{}/b", good.url)]).await, good.count());
         for _ in 0..200 {
-            assert_eq!(post(&top.url, &[], "order").await.status, 200);
+            let answer = post(&top.url, &[], "order").await;
+            assert_eq!(answer.status, 200, "{answer:?}");
         }
         assert_eq!((good.count() - before, stuck.count()), (200, 1));
     }

@@ -205,6 +205,8 @@ async fn a_record_whose_batch_is_refused_dies_only_if_it_is_refused_alone() {
 
 #[tokio::test]
 async fn no_job_dies_of_a_broker_that_is_down_or_a_topic_that_is_missing() {
+    // The mock frees its port and takes it again, and aborts the whole program if another test has it by then.
+    run_alone();
     let (kafka, db) = (Kafka::mock(1), Db::sqlite());
     let set_topic = |error| {
         let topic = kafka.topic.clone();

@@ -24,19 +24,28 @@ pub(crate) fn config(db: &Db, url: &str, settings: &str) -> String {
 }
 
 pub(crate) async fn until_there_are(worker: &Steadfast, state: &str, count: u32) {
+    let mut last = Value::Null;
     until(&format!("{count} are {state}"), async || {
-        get(&worker.admin("/v1/queues/hooks")).await.json()[state] == count
+        let counts = get(&worker.admin("/v1/queues/hooks")).await.json();
+        // A test's output is shown only if it fails, and then this says where the jobs went.
+        if ["done", "dead"].iter().any(|state| counts[state] != last[state]) {
+            println!("{counts}");
+        }
+        last = counts;
+        last[state] == count
     })
     .await;
 }
 
-/// Waits until some receiver holds up its jobs, for a cause that has this text in it.
+/// Waits until some receiver holds up its jobs, for a cause that has this text in it, and until the attempts that were
+/// under way then have been judged. A receiver that was mended sooner would seem to refuse only some of a batch.
 pub(crate) async fn until_a_receiver_has_a_problem(worker: &Steadfast, cause: &str) {
     until(&format!("a receiver's problem is {cause:?}"), async || {
         let problems = get(&worker.admin("/v1/queues/hooks")).await.json()["problems"].clone();
         problems.as_object().into_iter().flatten().any(|(_, problem)| problem.as_str().unwrap().contains(cause))
     })
     .await;
+    until_there_are(worker, "running", 0).await;
 }
 
 /// A statement that adds jobs whose payloads count from 1.
