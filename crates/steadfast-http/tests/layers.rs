@@ -11,7 +11,7 @@ use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
 use steadfast::{Settings, Stop};
 use steadfast_http::{BoxError, Guard, Middleware, Rules};
 use steadfast_testkit::grpc::{self, Code};
-use steadfast_testkit::{Port, Reply, Server, get, ms, post, serve, timed_load, until, whole};
+use steadfast_testkit::{Port, Reply, Server, get, ms, post, run_alone, serve, timed_load, until, whole};
 use tower::{Layer, ServiceBuilder, ServiceExt};
 
 fn client(middleware: Middleware) -> ClientWithMiddleware {
@@ -234,6 +234,7 @@ async fn a_call_that_is_redirected_to_a_dead_host_does_not_hold_up_the_others() 
 
 #[tokio::test]
 async fn the_default_guard_finds_a_limit_for_handlers_that_queue() {
+    run_alone();
     let (guard, worker) = (Guard::default(), std::sync::Arc::new(tokio::sync::Mutex::new(())));
     let handler = async move || {
         let _turn = worker.lock().await;

@@ -35,8 +35,8 @@ impl Location {
         }
     }
 
-    /// Connects to a store whose tables are current. It writes nothing, so it also works on a store that is locked or
-    /// read-only.
+    /// Connects to a store whose tables are current. It writes nothing, so it also works on a locked SQLite file and on
+    /// a read-only PostgreSQL server.
     pub async fn open_existing(&self) -> Result<Store, Error> {
         let store = Store::in_time(self.connect(false)).await?;
         store.require_current().await.map(|()| store)

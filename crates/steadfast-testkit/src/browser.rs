@@ -4,10 +4,9 @@ use std::process::Stdio;
 
 use http::{Method, Request};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::{Client, until};
+use crate::{Address, Client, until};
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 
@@ -18,15 +17,14 @@ pub struct Browser {
 
 impl Browser {
     pub async fn start() -> Self {
-        let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).kill_on_drop(true).spawn();
-        let mut driver = driver.unwrap_or_else(|error| panic!("cannot start chromedriver ({error}); run scripts/test"));
-        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines();
-        let port = loop {
-            if let Some((_, port)) = lines.next_line().await.unwrap().unwrap().split_once("successfully on port ") {
-                break port.trim_end_matches('.').to_owned();
-            }
-        };
-        let mut browser = Self { session: format!("http://127.0.0.1:{port}/session"), _driver: driver };
+        // Left to itself, the driver picks a port that is free on IPv6, and gives up if that is taken on IPv4.
+        let address = Address::default();
+        let mut command = Command::new("chromedriver");
+        command.arg(format!("--port={}", address.socket_address().port())).stdout(Stdio::null()).kill_on_drop(true);
+        let driver =
+            command.spawn().unwrap_or_else(|error| panic!("cannot start chromedriver ({error}); run scripts/test"));
+        address.until_it_listens().await;
+        let mut browser = Self { session: format!("{}/session", address.url()), _driver: driver };
         // On a pipe, Chromium ends when its driver does.
         let args =
             ["--headless", "--no-sandbox", "--disable-dev-shm-usage", "--no-proxy-server", "--remote-debugging-pipe"];

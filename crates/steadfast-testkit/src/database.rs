@@ -25,6 +25,9 @@ macro_rules! on_both {
     )*};
 }
 
+/// SQLite's lock is unfair, so it can take long to get from a busy writer.
+const LOCK_THE_FILE: &str = "PRAGMA busy_timeout = 60000; BEGIN EXCLUSIVE";
+
 pub struct Db {
     pub url: String,
     folder: Option<TempDir>,
@@ -110,7 +113,7 @@ impl Db {
 
     /// Takes it away: SQLite is locked by another writer, and PostgreSQL ends its connections and takes no new ones.
     pub async fn outage(&self) -> Outage {
-        let Some(name) = &self.name else { return Outage(self.session("BEGIN EXCLUSIVE").await, "COMMIT".into()) };
+        let Some(name) = &self.name else { return Outage(self.session(LOCK_THE_FILE).await, "COMMIT".into()) };
         let mut session = Self::at(server()).session(&format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false")).await;
         session
             .execute(&format!("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}'"))

@@ -49,6 +49,7 @@ impl Kafka {
 
     /// For a test that injects faults. Each partition keeps only 5 MiB.
     pub fn mock(partitions: i32) -> Self {
+        crate::share_the_machine();
         let ((orders, ordered), (tell, told)) = (channel::<Order>(), channel());
         std::thread::spawn(move || {
             let cluster = MockCluster::new(1).unwrap();

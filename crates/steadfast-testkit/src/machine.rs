@@ -1,7 +1,7 @@
 //! Shares the machine's cores between the tests of one program.
 //!
 //! A test that sends calls at a steady rate on the real clock measures nothing while its neighbours take the cores. So
-//! it runs alone, and every test that starts a process waits for it.
+//! it runs alone, and every test that starts a process or takes a port waits for it.
 
 use std::cell::OnceCell;
 
@@ -22,10 +22,10 @@ pub fn share_the_machine() {
     });
 }
 
-/// Waits for the tests under way, and lets no other start a process until this test has ended. Call it first.
+/// Waits for the tests under way, and lets no other begin until this test has ended. Call it first.
 pub fn run_alone() {
     TURN.with(|turn| {
         let turn = turn.get_or_init(|| Either::Right(MACHINE.write()));
-        assert!(matches!(turn, Either::Right(_)), "call run_alone before the test starts any process");
+        assert!(matches!(turn, Either::Right(_)), "call run_alone before the test starts a process or takes a port");
     });
 }

@@ -16,7 +16,7 @@ use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
 use tokio_util::either::Either;
 
-use crate::{AnyBody, until, whole};
+use crate::{AnyBody, share_the_machine, until, whole};
 
 /// A request that reached the server.
 #[derive(Clone, Debug)]
@@ -86,6 +86,7 @@ pub struct Port {
 
 impl Default for Port {
     fn default() -> Self {
+        share_the_machine();
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         Self { socket, tls: None }
@@ -97,6 +98,7 @@ pub struct Address(TcpSocket);
 
 impl Default for Address {
     fn default() -> Self {
+        share_the_machine();
         Self(shared_socket(([127, 0, 0, 1], 0).into()))
     }
 }
@@ -115,6 +117,10 @@ impl Address {
 
     pub fn url(&self) -> String {
         format!("http://{}", self.socket_address())
+    }
+
+    pub async fn until_it_listens(&self) {
+        until("a server listens", async || tokio::net::TcpStream::connect(self.socket_address()).await.is_ok()).await;
     }
 
     /// The port for the next server.

@@ -89,8 +89,7 @@ impl Pooler {
         let mut command = tokio::process::Command::from(script("pgbouncer"));
         command.arg(folder.path()).args([address.socket_address().port(), server_port].map(|port| port.to_string()));
         let process = command.kill_on_drop(true).spawn().unwrap();
-        until("PgBouncer listens", async || tokio::net::TcpStream::connect(address.socket_address()).await.is_ok())
-            .await;
+        address.until_it_listens().await;
         Self { address, _process: process, _folder: folder }
     }
 }

@@ -83,6 +83,7 @@ async fn a_service_that_outlasts_its_deadline_can_start_no_call() {
 
 #[tokio::test]
 async fn a_dead_dependency_leaves_a_services_other_paths_whole() {
+    run_alone();
     let dead = Port::default();
     let service = hop(&dead.url(), "x-request-id", ms(0)).await;
     let top = proxy(&[&service.url]).await;

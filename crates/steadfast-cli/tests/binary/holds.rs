@@ -106,6 +106,7 @@ async fn a_load_balancer_with_nothing_behind_it_costs_no_get() {
 
 #[tokio::test]
 async fn a_hop_above_a_hold_keeps_the_calls_past_its_limit_and_impatient_callers_do_not_open_its_breaker() {
+    run_alone();
     let port = Port::default();
     let bottom = route(&port.url(), PATIENT).await;
     let top = route(&bottom.url, &format!("{PATIENT}\ntimeout = '20min'")).await;

@@ -163,7 +163,7 @@ async fn a_plain_409_to_a_repeat_is_tried_again_and_an_empty_payload_has_a_lengt
 
 async fn an_answer_that_arrived_while_the_process_was_stopped_is_read(db: Db) {
     let (answer, may_answer) = tokio::sync::watch::channel(false);
-    let (arrive, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let (arrive, arrivals) = tokio::sync::mpsc::unbounded_channel();
     let server = Port::default().serve_with(move |_| {
         let mut may_answer = may_answer.clone();
         arrive.send(()).unwrap();
@@ -174,9 +174,7 @@ async fn an_answer_that_arrived_while_the_process_was_stopped_is_read(db: Db) {
     db.execute(&backlog(20, "NULL")).await;
     let url = worker.url.clone();
     let keyed = tokio::spawn(async move { post(&url, KEYED, "").await });
-    for _ in 0..21 {
-        arrivals.recv().await;
-    }
+    until("the jobs and the keyed write arrive", async || arrivals.len() == 21).await;
     worker.signal("STOP").await;
     answer.send(true).unwrap();
     // The stop must outlast the timeouts, the lease and the store's patience.
@@ -184,7 +182,7 @@ async fn an_answer_that_arrived_while_the_process_was_stopped_is_read(db: Db) {
     worker.signal("CONT").await;
     until_there_are(&worker, "done", 20).await;
     assert_eq!((keyed.await.unwrap().status, post(&worker.url, KEYED, "").await.text()), (201, "made"));
-    assert!(arrivals.is_empty());
+    assert_eq!(arrivals.len(), 21);
 }
 
 #[tokio::test]

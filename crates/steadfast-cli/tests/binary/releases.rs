@@ -88,6 +88,7 @@ pub(crate) async fn fill(db: &Db) {
         service.count() == 9 && db.number(settled).await == 6 && db.number(attempts).await == 2
     })
     .await;
+    crate::queues::until_there_are(&steadfast, "done", 1).await;
     caught_up(&folder, &steadfast).await;
     folder.run(&["jobs", "pause", "hooks"]).await;
     add("", BINARY).await;

@@ -41,12 +41,16 @@ impl Everything {
         post(&self.steadfast.url, &[("idempotency-key", key), ("x-account-id", "7")], key.to_owned()).await.status
     }
 
+    async fn place_order(&self, key: &str) {
+        until("a keyed write is taken", async || self.order(key).await == 201).await;
+    }
+
     /// Sends a keyed write, a job by each way in and a record, and waits until `db` shows them all.
     async fn works(&self, db: &Db, round: i64) {
         db.execute(&backlog(1, "NULL")).await;
         let done = "SELECT count(*) FROM steadfast_outbox WHERE state = 'done'";
         until("a job from SQL is sent", async || db.number(done).await == 2 * round - 1).await;
-        until("a keyed write is taken", async || self.order(&format!("round {round}")).await == 201).await;
+        self.place_order(&format!("round {round}")).await;
         until("a job is taken", async || add(&self.steadfast, "", &[], "").await.status == 202).await;
         self.kafka.send([vital(&round.to_string(), NINE, 60)]).await;
         until("all is written", async || {
@@ -72,7 +76,7 @@ async fn a_switchover_is_followed(is_pooled: bool) {
         Everything::on(&pooler.as_ref().map_or(at(format!("127.0.0.1:{port}")), |it| at(it.address.socket_address())))
             .await;
     // This fills the pool with connections to the old primary.
-    join_all((0..32).map(async |key| all.order(&key.to_string()).await)).await;
+    join_all((0..32).map(async |key| all.place_order(&key.to_string()).await)).await;
     all.works(&old.db(), 1).await;
 
     old.set("default_transaction_read_only", "on").await;
