@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::settings::{InvalidSetting, positive, require};
+use crate::invalid_setting::{InvalidSetting, positive, require};
 use crate::time::{draw, nanos};
 
 /// The delays between attempts.

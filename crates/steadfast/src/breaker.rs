@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::settings::{InvalidSetting, positive, require};
+use crate::invalid_setting::{InvalidSetting, positive, require};
 use crate::time::{Time, draw};
 use crate::verdict::Health;
 use crate::window::Window;

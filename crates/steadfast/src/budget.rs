@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::settings::{InvalidSetting, positive, require};
+use crate::invalid_setting::{InvalidSetting, positive, require};
 use crate::time::Time;
 use crate::window::Window;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::endpoints::EndpointId;
-use crate::hold::Place;
+use crate::endpoint_id::EndpointId;
+use crate::place::Place;
 use crate::time::Time;
 use crate::{Settings, Stop};
 

@@ -9,9 +9,11 @@ use fastrand::Rng;
 
 use crate::budget::Budget;
 use crate::call::{Call, Ticket, Waits};
-use crate::endpoints::{Endpoint, EndpointId, Endpoints, Reach};
-use crate::hold::{Hold, LONGEST_PROBE_GAP, Place, Summons};
+use crate::endpoint_id::EndpointId;
+use crate::endpoints::{Endpoint, Endpoints, Reach};
+use crate::hold::{Hold, LONGEST_PROBE_GAP, Summons};
 use crate::in_flight::InFlight;
+use crate::place::Place;
 use crate::retry::{Next, Remaining, Safety};
 use crate::time::Time;
 use crate::verdict::{Health, Kind, Presence};

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
+use crate::availability::Availability;
 use crate::breaker::{Breaker, BreakerSettings, BreakerState, Surroundings};
-use crate::hold::Availability;
+use crate::endpoint_id::EndpointId;
 use crate::time::Time;
-
-/// Names an endpoint to whoever knows how to reach it. A dependency starts with the one endpoint 0.
-pub type EndpointId = u64;
 
 #[derive(Debug)]
 pub(crate) struct Endpoint {

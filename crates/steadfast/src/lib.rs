@@ -68,6 +68,7 @@
 //! The `tower` feature adds the module `layer`. For HTTP and gRPC, `steadfast-http` has client layers that know which
 //! requests are safe, and a server layer that sets the [`Context`], so that only one layer of a chain retries.
 
+mod availability;
 mod backoff;
 mod breaker;
 mod budget;
@@ -76,15 +77,19 @@ mod call_site;
 mod context;
 mod dependency;
 mod driver;
+mod endpoint_id;
 mod endpoints;
 mod error;
 mod guard;
 mod hold;
+mod hold_settings;
 mod in_flight;
+mod invalid_setting;
 mod key;
 #[cfg(feature = "tower")]
 pub mod layer;
 mod operation;
+mod place;
 mod policy;
 mod retry;
 mod run;
@@ -102,10 +107,11 @@ pub use budget::BudgetSettings;
 pub use call_site::{AtMostOnce, Attempt, Repeatable};
 pub use context::Context;
 pub use error::Error;
-pub use hold::HoldSettings;
+pub use hold_settings::HoldSettings;
+pub use invalid_setting::InvalidSetting;
 pub use key::{InvalidKey, Key};
 pub use policy::Policy;
-pub use settings::{InvalidSetting, Settings};
+pub use settings::Settings;
 pub use snapshot::{EndpointSnapshot, Snapshot};
 pub use stop::Stop;
 pub use verdict::Verdict;
@@ -120,11 +126,11 @@ pub mod internal {
     pub use crate::call::{Call, Ticket, Waits, keep_a_tenth};
     pub use crate::dependency::{Admission, Dependency, PlainDelay};
     pub use crate::driver::Driver;
-    pub use crate::endpoints::EndpointId;
+    pub use crate::endpoint_id::EndpointId;
     pub use crate::guard::{GuardRules, GuardSize, Progress, Rejection, Visit};
-    pub use crate::hold::Place;
     pub use crate::in_flight::InFlight;
     pub use crate::operation::{Ending, Operation, Turn};
+    pub use crate::place::Place;
     pub use crate::retry::{Next, Remaining, Safety};
     pub use crate::time::{Time, fresh_rng};
     pub use crate::timeout::{TimedOut, timeout, timeout_at};

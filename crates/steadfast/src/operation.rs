@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::call::Waits;
-use crate::endpoints::EndpointId;
+use crate::endpoint_id::EndpointId;
 use crate::retry::Safety;
 use crate::{Stop, Verdict};
 

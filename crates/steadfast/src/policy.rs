@@ -16,9 +16,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::dependency::Dependency;
-use crate::endpoints::EndpointId;
-use crate::hold::{Change, Hold, Place};
+use crate::endpoint_id::EndpointId;
+use crate::hold::{Change, Hold};
 use crate::in_flight::InFlight;
+use crate::place::Place;
 use crate::time::{Time, fresh_rng};
 use crate::window::SLICES;
 use crate::{InvalidSetting, Settings, Snapshot};

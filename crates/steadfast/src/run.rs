@@ -9,7 +9,7 @@ use tokio::time::{Sleep, sleep_until};
 
 use crate::call::{Call, Ticket};
 use crate::dependency::{Admission, Dependency};
-use crate::endpoints::EndpointId;
+use crate::endpoint_id::EndpointId;
 use crate::operation::{Ending, Operation, Turn};
 use crate::retry::Next;
 use crate::time::Time;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::invalid_setting::{InvalidSetting, positive, require};
 use crate::{Backoff, BreakerSettings, BudgetSettings, HoldSettings};
 
 /// The settings of a [`Policy`](crate::Policy).
@@ -80,30 +81,4 @@ impl Settings {
     pub fn hold_in_effect(&self) -> Option<HoldSettings> {
         self.hold.filter(|_| self.attempts > 1)
     }
-}
-
-/// A setting has a value that makes no sense.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{setting} {problem}")]
-#[non_exhaustive]
-pub struct InvalidSetting {
-    /// The setting's name, such as `backoff.cap`.
-    pub setting: &'static str,
-    /// What is wrong, and what to do.
-    pub problem: String,
-}
-
-impl InvalidSetting {
-    #[doc(hidden)]
-    pub fn new(setting: &'static str, problem: impl Into<String>) -> Self {
-        Self { setting, problem: problem.into() }
-    }
-}
-
-pub(crate) fn require(setting: &'static str, ok: bool, problem: impl FnOnce() -> String) -> Result<(), InvalidSetting> {
-    if ok { Ok(()) } else { Err(InvalidSetting::new(setting, problem())) }
-}
-
-pub(crate) fn positive(setting: &'static str, duration: Duration) -> Result<(), InvalidSetting> {
-    require(setting, !duration.is_zero(), || "is 0; use a longer time, such as 1s".into())
 }

@@ -16,7 +16,7 @@ use self::retry_counts::RetryCounts;
 use self::sizing::{Load, Sizing};
 use self::unanswered::{Admission, Unanswered};
 use crate::Verdict;
-use crate::hold::Place;
+use crate::place::Place;
 use crate::time::Time;
 use crate::verdict::Health;
 

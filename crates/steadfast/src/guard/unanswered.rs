@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::hold::Place;
+use crate::place::Place;
 use crate::time::Time;
 
 /// When a request was admitted, and which one it is.

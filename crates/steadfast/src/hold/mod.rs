@@ -1,40 +1,35 @@
 //! A hold hides a restart. Retries cannot: when a dependency is wholly away, every call fails at once and the budget
 //! is gone in a moment. So calls wait, one of them at a time asks on behalf of all, and they go in turn on its return.
 //!
-//! This file has the phases of a hold. `availability` says when an endpoint is away, `credit` for how long calls may
-//! wait, `room` who waits, and `pace` how fast they leave.
+//! This file has the phases of a hold. `credit` says for how long calls may wait, `room` who waits, and `pace` how fast
+//! they leave. The crate's `availability` module says when an endpoint is away.
 
-mod availability;
 mod credit;
 mod pace;
+mod probe_timing;
 mod room;
-mod settings;
 mod traffic;
 
 use std::time::Duration;
 
 use fastrand::Rng;
 
-pub(crate) use self::availability::Availability;
 use self::credit::Credit;
 use self::pace::Pace;
-pub use self::room::Place;
+pub(crate) use self::probe_timing::LONGEST_PROBE_GAP;
+use self::probe_timing::{FIRST_PROBE_GAP, LAST_PROBE_LEAD};
 pub(crate) use self::room::Summons;
 use self::room::{Room, Stake, Waiter};
-pub use self::settings::HoldSettings;
 use self::traffic::Traffic;
 use crate::call::{Call, Held, Ticket, Waits};
 use crate::endpoints::{Endpoints, Reach};
 use crate::in_flight::InFlight;
+use crate::place::Place;
 use crate::retry::Safety;
 use crate::time::{Time, draw};
 use crate::verdict::Health;
-use crate::{Settings, Stop};
+use crate::{HoldSettings, Settings, Stop};
 
-const FIRST_PROBE_GAP: Duration = Duration::from_millis(10);
-pub(crate) const LONGEST_PROBE_GAP: Duration = Duration::from_millis(250);
-/// The last probe goes this long before a hold runs out.
-const LAST_PROBE_LEAD: Duration = Duration::from_millis(30);
 /// A dependency that has answered nobody for this long, with `max_in_flight` calls under way, is silent.
 const SILENT_AFTER: Duration = Duration::from_millis(100);
 /// An absence that no probe has confirmed for this long may well be over.

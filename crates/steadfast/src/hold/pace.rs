@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::LONGEST_PROBE_GAP;
+use super::probe_timing::LONGEST_PROBE_GAP;
 use crate::time::Time;
 
 const LARGEST_WINDOW: f64 = 64.0;

@@ -3,19 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Stop;
+use crate::place::Place;
 use crate::time::Time;
-
-/// A waiter's place in line. No two waiters of one dependency, or of one guard, ever have the same.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place(u64);
-
-impl Place {
-    /// Gives this place, and moves on to the next.
-    pub(crate) fn take(&mut self) -> Self {
-        self.0 += 1;
-        *self
-    }
-}
 
 /// What a call stands to lose as a probe that gets an "unavailable" answer. The least comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

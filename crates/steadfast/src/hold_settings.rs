@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::settings::{InvalidSetting, require};
+use crate::invalid_setting::{InvalidSetting, require};
 
 const MAX_CALLS: u32 = 1_000_000;
 

@@ -1,0 +1,8 @@
+//! Sets how often a hold probes a dependency that is away.
+
+use std::time::Duration;
+
+pub(super) const FIRST_PROBE_GAP: Duration = Duration::from_millis(10);
+pub(crate) const LONGEST_PROBE_GAP: Duration = Duration::from_millis(250);
+/// The last probe goes this long before a hold runs out.
+pub(super) const LAST_PROBE_LEAD: Duration = Duration::from_millis(30);
