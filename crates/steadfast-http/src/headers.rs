@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use steadfast::{InvalidKey, Key};
 
 use crate::grpc;
+use crate::header_values::text;
 use crate::problem::Problem;
 
 /// The earlier attempts of this request.
@@ -36,24 +37,6 @@ const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 
 /// No header can ask for a longer time than this, which keeps every sum with a clock in range.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
-
-/// Whether a header is there. Most that are asked for are not, and a scan finds that out sooner than a hash does.
-#[inline]
-pub fn has(headers: &HeaderMap, name: &HeaderName) -> bool {
-    headers.keys().any(|key| key == name)
-}
-
-/// A header's value, if it is text.
-#[inline]
-pub fn text<'h>(headers: &'h HeaderMap, name: &HeaderName) -> Option<&'h str> {
-    has(headers, name).then(|| headers.get(name))??.to_str().ok().map(str::trim)
-}
-
-/// The items of a comma-separated header, over all its lines.
-pub fn items<'h>(headers: &'h HeaderMap, name: &HeaderName) -> impl Iterator<Item = &'h str> + use<'h> {
-    let lines = has(headers, name).then(|| headers.get_all(name)).into_iter().flatten();
-    lines.filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(',')).map(str::trim)
-}
 
 fn number(headers: &HeaderMap, name: &HeaderName) -> Option<u64> {
     text(headers, name)?.parse().ok()

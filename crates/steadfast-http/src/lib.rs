@@ -72,6 +72,7 @@ mod exchange;
 mod failure;
 mod grpc;
 mod guard;
+mod header_values;
 mod headers;
 mod holding;
 mod middleware;
@@ -115,6 +116,7 @@ pub mod internal {
     pub use crate::failure::{Failure, causes};
     pub use crate::grpc::{is_grpc, status_of};
     pub use crate::guard::{Admitted, NoWork, is_server_error, pass_up};
+    pub use crate::header_values::{has, items, text};
     pub use crate::headers::*;
     pub use crate::holding::Holding;
     pub use crate::problem::Problem;
