@@ -3,7 +3,6 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::OriginalUri;
@@ -23,12 +22,10 @@ use crate::ledger::Entry;
 use crate::lent_body::LentBody;
 use crate::records::Claim;
 use crate::request::Reading;
+use crate::settings::BODY_TIME;
 use crate::stored::capture;
 use crate::tx::Lender;
 use crate::{Keys, Scope, Settings, Snapshot};
-
-/// The time for a keyed request's body to arrive, and for its answer's body to be made.
-pub(crate) const BODY_TIME: Duration = Duration::from_secs(30);
 
 /// A layer that runs each POST or PATCH with an `Idempotency-Key` once, in a transaction that handlers take as
 /// [`Tx`](crate::Tx). Put it inside the layer that authenticates, since a replay reaches nothing further in.

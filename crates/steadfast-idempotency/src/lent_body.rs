@@ -8,6 +8,8 @@ use axum::body::{Body, Bytes, HttpBody};
 use steadfast_http::Answer;
 use steadfast_http::internal::{End, Failure, buffer};
 
+use crate::settings::BODY_TIME;
+
 /// The body of a request with no key. It streams as usual, unless the handler takes a transaction: then it is read
 /// first, so that a slow caller holds no lock and no connection.
 #[derive(Clone, Default)]
@@ -21,7 +23,7 @@ impl LentBody {
 
     pub(crate) async fn read_ahead(&self, limit: usize) -> Result<(), Failure> {
         let mut body = std::mem::take(&mut *self.0.lock());
-        let read = buffer(&mut body, limit, tokio::time::Instant::now() + crate::layer::BODY_TIME).await;
+        let read = buffer(&mut body, limit, tokio::time::Instant::now() + BODY_TIME).await;
         *self.0.lock() = Body::new(match read.end {
             End::Whole => Answer::own(read.bytes).with_trailers(read.trailers),
             End::TooLarge => Answer::resumed(read.bytes, body),

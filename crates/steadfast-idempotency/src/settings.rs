@@ -10,6 +10,10 @@ use steadfast::InvalidSetting;
 
 const MAX_BODY: usize = 256 << 20;
 
+/// The time for a keyed request's body to arrive, and for its answer's body to be made.
+#[cfg(feature = "axum")]
+pub(crate) const BODY_TIME: Duration = Duration::from_secs(30);
+
 /// How keys are kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
