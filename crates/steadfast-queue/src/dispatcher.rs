@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::delivery::Deliver;
 use crate::handle::Handle;
-use crate::scheduler::plan::{Hold, Plan};
+use crate::scheduler::lease::Hold;
+use crate::scheduler::plan::Plan;
 use crate::scheduler::report::{Ending, Report};
 use crate::scheduler::{Effects, Scheduler, Step};
 use crate::storage::{self, Claimed};

@@ -1,19 +1,13 @@
-//! A new job, and its way into the table.
+//! Builds a new job, and checks its fields.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sqlx::Transaction;
 use steadfast::Key;
-use steadfast_store::Database;
-use steadfast_store::internal::Store;
 
-use crate::delivery::address::{header_map, parse_url};
-use crate::delivery::sender::{NOWHERE, ONLY_ITS_OWN, TWO_RECEIVERS};
+use crate::Error;
+use crate::delivery::address::{TWO_RECEIVERS, header_map, parse_url};
 use crate::queue::{NAME_RULE, is_name};
-use crate::storage::destinations::Destinations;
-use crate::storage::jobs;
-use crate::{Error, Queue};
 
 /// The most bytes in a payload.
 pub const MAX_PAYLOAD: usize = 10 << 20;
@@ -34,34 +28,6 @@ pub struct Job {
     pub(crate) delay: Option<Duration>,
     pub(crate) traceparent: Option<String>,
     pub(crate) trusted: bool,
-}
-
-/// Adds a job in the application's own transaction, and gives its id. It is delivered if and when that commits.
-///
-/// A job whose [`key`](Job::key) is in the queue already is not added again, and the first one's id is given.
-pub async fn enqueue<DB: Database>(tx: &mut Transaction<'_, DB>, job: Job) -> Result<i64, Error> {
-    job.add_on::<DB>(tx).await
-}
-
-/// As [`enqueue`], on a connection, such as an idempotency layer's `Tx` or a Kafka handler's.
-///
-/// ```
-/// # #[cfg(not(feature = "sqlite"))] fn main() {}
-/// # #[cfg(feature = "sqlite")]
-/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # use steadfast_queue::{Job, enqueue_on};
-/// # // Connections to one database in memory do not wait for each other's locks.
-/// # let pool = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await?;
-/// # steadfast_queue::migrate(&pool).await?;
-/// # let mut tx = pool.begin().await?;
-/// enqueue_on(&mut *tx, Job::json("sync", &[42])?).await?;
-/// # Ok(()) }
-/// ```
-pub async fn enqueue_on<C>(connection: &mut C, job: Job) -> Result<i64, Error>
-where
-    C: sqlx::Connection<Database: Database<Connection = C>>,
-{
-    job.add_on::<C::Database>(connection).await
 }
 
 impl Job {
@@ -123,38 +89,13 @@ impl Job {
         Self { traceparent: Some(traceparent.into()), ..self }
     }
 
-    async fn add_on<DB: Database>(self, connection: &mut DB::Connection) -> Result<i64, Error> {
-        self.check(true)?;
-        jobs::insert_on(&mut DB::conn(connection), &self).await
-    }
-
     /// Says that its URL comes from the operator's own settings.
     #[doc(hidden)]
     pub fn trusted(self) -> Self {
         Self { trusted: true, ..self }
     }
 
-    /// Adds it to a queue whose settings are known, and returns once it is on disk.
-    #[doc(hidden)]
-    pub async fn add(self, store: &Store, queue: &Queue) -> Result<i64, Error> {
-        self.check(queue.allow_private || self.trusted)?;
-        let has_receiver = self.url.is_some() || self.destination.is_some();
-        let receiver = match &self.destination {
-            _ if has_receiver && !queue.sends_http() => Err(ONLY_ITS_OWN.into()),
-            Some(name) => match Destinations(store).get(name).await? {
-                Some(found) => {
-                    found.parse(queue.allow_private).map(drop).map_err(|why| format!("its destination's {why}"))
-                }
-                None => Err(format!("there is no destination {name}; add it with `steadfast destinations set`")),
-            },
-            None if !has_receiver && queue.url.is_none() => Err(NOWHERE.into()),
-            None => Ok(()),
-        };
-        receiver.map_err(Error::InvalidJob)?;
-        jobs::insert(store, &self).await
-    }
-
-    fn check(&self, allow_private: bool) -> Result<(), Error> {
+    pub(crate) fn check(&self, allow_private: bool) -> Result<(), Error> {
         if self.payload.len() > MAX_PAYLOAD {
             return Err(Error::TooLarge);
         }

@@ -38,6 +38,7 @@
 
 mod delivery;
 mod dispatcher;
+mod enqueue;
 mod error;
 mod handle;
 mod job;
@@ -50,8 +51,9 @@ mod storage;
 mod worker;
 
 pub use delivery::{Delivery, Outcome};
+pub use enqueue::{enqueue, enqueue_on};
 pub use error::Error;
-pub use job::{Job, enqueue, enqueue_on};
+pub use job::Job;
 pub use queue::{OnUnknown, Queue};
 pub use steadfast::Key;
 pub use steadfast_store::{Database, Error as StoreError, migrate};
@@ -62,10 +64,11 @@ pub use worker::Worker;
 pub mod internal {
     pub use crate::delivery::Deliver;
     pub use crate::delivery::address::redact;
+    pub use crate::delivery::destination::Destination;
     pub use crate::handle::{Handle, Live};
     pub use crate::job::MAX_PAYLOAD;
     pub use crate::queue::{NAME_RULE, is_name};
     pub use crate::scheduler::report::{Ending, Report};
-    pub use crate::storage::destinations::{Destination, Destinations};
+    pub use crate::storage::destinations::Destinations;
     pub use crate::storage::operator::{Counts, Filter, Operator, State};
 }

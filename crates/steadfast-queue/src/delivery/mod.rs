@@ -1,9 +1,10 @@
 //! One attempt at a job: what it is given, and the transports that make it.
 
 pub(crate) mod address;
+pub(crate) mod destination;
 #[cfg(feature = "smtp")]
 mod email;
-pub(crate) mod sender;
+mod sender;
 pub(crate) mod signature;
 #[cfg(feature = "http")]
 mod statuses;
@@ -16,8 +17,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use steadfast::Key;
 
+use self::destination::Destination;
 use crate::scheduler::report::{Ending, Report};
-use crate::storage::destinations::Destination;
 
 /// A job, as one attempt sees it.
 pub struct Delivery {
@@ -82,7 +83,7 @@ impl Delivery {
     #[doc(hidden)]
     pub fn headers_for_its_queue(&self) -> Result<std::collections::BTreeMap<String, String>, String> {
         if self.url.is_some() || self.destination.is_some() {
-            return Err(sender::ONLY_ITS_OWN.into());
+            return Err(address::ONLY_ITS_OWN.into());
         }
         address::header_pairs(self.headers.as_deref())
     }

@@ -10,11 +10,6 @@ use url::Url;
 use crate::Queue;
 use crate::delivery::Deliver;
 
-pub(crate) const NOWHERE: &str = "the job has no url or destination, and its queue has no url";
-pub(crate) const TWO_RECEIVERS: &str = "the job has both a url and a destination; set one";
-
-pub(crate) const ONLY_ITS_OWN: &str = "this queue sends only to its own url; remove the job's url or destination";
-
 impl Queue {
     /// Whether its jobs go by HTTP, and so may have receivers of their own.
     #[doc(hidden)]

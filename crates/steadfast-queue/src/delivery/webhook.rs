@@ -16,8 +16,7 @@ use steadfast_http::internal::{
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use super::address::{PRIVATE, header_map, is_public, parse_headers, parse_url};
-use super::sender::{NOWHERE, TWO_RECEIVERS};
+use super::address::{NOWHERE, PRIVATE, TWO_RECEIVERS, header_map, is_public, parse_headers, parse_url};
 use super::signature::Secrets;
 use super::statuses;
 use crate::scheduler::report::{Ending, MAX_ANSWER, Report};

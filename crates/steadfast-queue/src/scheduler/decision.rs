@@ -5,7 +5,7 @@ use std::time::Duration;
 use steadfast::internal::{Next, Remaining, Rng, Safety};
 use steadfast::{Stop, Verdict};
 
-use super::plan::{Hold, Lease};
+use super::lease::{Hold, Lease};
 use super::report::{Ending, Fault, Report};
 use crate::{OnUnknown, Queue};
 

@@ -6,6 +6,7 @@
 pub(crate) mod decision;
 pub(crate) mod lane;
 mod lanes;
+pub(crate) mod lease;
 pub(crate) mod plan;
 pub(crate) mod rate;
 pub(crate) mod refusals;
@@ -21,14 +22,13 @@ use steadfast::internal::{Rng, Time};
 use self::decision::{Decision, Fate, TOO_OLD, decide};
 use self::lane::{Attempt, OPEN_MAX};
 use self::lanes::Lanes;
-use self::plan::{Applied, Hold, LaneName, Lease, Pick, Plan, Scope, Survey};
+use self::lease::{Hold, Lease};
+use self::plan::{Applied, LaneName, Pick, Plan, Scope, Survey};
 use self::refusals::{EVIDENCE_TIME, Refusal};
 use self::report::{Ending, Report};
-use self::sweep::Sweep;
+use self::sweep::{POLL, Sweep};
 use crate::{OnUnknown, Queue};
 
-/// How often a worker looks for jobs that others have added.
-const POLL: Duration = Duration::from_millis(100);
 /// The least time between surveys that chores bring about.
 const CHORE_PAUSE: Duration = Duration::from_millis(2);
 /// The longest that a result waits for others to share its flush.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::decision::Decision;
+use super::lease::{Hold, Lease};
 
 /// The lanes on one page of a sweep.
 pub(crate) const PAGE: usize = 256;
@@ -13,26 +14,6 @@ pub(crate) const SURVEY_ROWS: usize = 500;
 /// A lane is the jobs of one receiver. Its name is a destination's, the origin of a URL, or empty for the queue's own
 /// URL. It is kept as the bytes that the database holds, which need not be UTF-8.
 pub(crate) type LaneName = Arc<[u8]>;
-
-/// A worker's hold on a job. Every write by a worker names the fence that its claim set, so a worker that has lost its
-/// lease changes nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Hold {
-    pub(crate) id: i64,
-    pub(crate) fence: i64,
-}
-
-/// A running job, with what is needed to decide its next state.
-#[derive(Clone, Debug)]
-pub(crate) struct Lease {
-    pub(crate) hold: Hold,
-    /// The present one included.
-    pub(crate) attempts: u32,
-    pub(crate) last_delay: Duration,
-    pub(crate) is_ordered: bool,
-    /// When the lease was read, by the database's clock.
-    pub(crate) age: Duration,
-}
 
 /// What a survey looks at, beside the chores.
 #[derive(Clone, Debug)]

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use steadfast::internal::Time;
 
-use super::POLL;
 use super::lanes::Lanes;
 use super::plan::{LaneName, SURVEY_ROWS, Scope, Survey};
 
+/// How often a worker looks for jobs that others have added.
+pub(super) const POLL: Duration = Duration::from_millis(100);
 /// The time between pages that bring no news.
 pub(crate) const SLOW_PAGE: Duration = Duration::from_millis(400);
 /// Rows commit out of the order of their ids, so a row counts as new for at least this long.

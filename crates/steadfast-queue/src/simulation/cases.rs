@@ -6,7 +6,8 @@ use steadfast::internal::{Rng, Time};
 
 use super::model::{Model, State};
 use crate::Queue;
-use crate::scheduler::plan::{Hold, LaneName, PAGE};
+use crate::scheduler::lease::Hold;
+use crate::scheduler::plan::{LaneName, PAGE};
 use crate::scheduler::report::{Ending, Report};
 use crate::scheduler::{Scheduler, Step};
 

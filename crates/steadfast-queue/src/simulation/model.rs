@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use crate::Queue;
 use crate::scheduler::decision::{Decision, Fate};
-use crate::scheduler::plan::{
-    Applied, Claim, Hold, LaneName, Lease, PAGE, Page, Pick, Plan, SURVEY_ROWS, Scope, Survey,
-};
+use crate::scheduler::lease::{Hold, Lease};
+use crate::scheduler::plan::{Applied, Claim, LaneName, PAGE, Page, Pick, Plan, SURVEY_ROWS, Scope, Survey};
 use crate::scheduler::rate::{self, Allowance, Rate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

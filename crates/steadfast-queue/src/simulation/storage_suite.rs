@@ -13,7 +13,8 @@ use steadfast_testkit::Db;
 
 use super::model::Model;
 use crate::scheduler::decision::{Decision, Fate};
-use crate::scheduler::plan::{Applied, Claim, Hold, LaneName, Lease, PAGE, Pick, Plan, Scope, Survey};
+use crate::scheduler::lease::{Hold, Lease};
+use crate::scheduler::plan::{Applied, Claim, LaneName, PAGE, Pick, Plan, Scope, Survey};
 use crate::storage::destinations::Destinations;
 use crate::storage::operator::Operator;
 use crate::{Job, Queue, storage};

@@ -9,7 +9,8 @@ use steadfast::internal::{Rng, Time};
 use super::invariants::{Books, Life, Violation};
 use super::model::{Model, Row, State};
 use super::scenario::{FAULTS_END, Job, Nature, Scenario, between};
-use crate::scheduler::plan::{Applied, Hold, Pick, Plan, Survey};
+use crate::scheduler::lease::Hold;
+use crate::scheduler::plan::{Applied, Pick, Plan, Survey};
 use crate::scheduler::report::{Ending, Report};
 use crate::scheduler::{Scheduler, Step};
 

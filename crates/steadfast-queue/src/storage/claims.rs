@@ -6,9 +6,10 @@ use std::sync::Arc;
 use steadfast_store::internal::{Conn, Row, Sql};
 use steadfast_store::{Error, args, sql};
 
-use super::destinations::{self, Destination};
-use super::{lanes_of, leases, list_of_names};
-use crate::scheduler::plan::{Claim, LaneName, Lease, Pick};
+use super::{destinations, lanes_of, leases, list_of_names};
+use crate::delivery::destination::Destination;
+use crate::scheduler::lease::Lease;
+use crate::scheduler::plan::{Claim, LaneName, Pick};
 use crate::scheduler::rate::Allowance;
 use crate::{Delivery, Queue, job};
 

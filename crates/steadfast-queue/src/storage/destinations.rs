@@ -3,17 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use http::HeaderMap;
 use serde::Serialize;
 use steadfast_store::internal::{Conn, Row, Sql, Store};
 use steadfast_store::{Error, args, sql};
-use url::Url;
 
 use super::list_of_names;
 use super::queue_row::wake_workers;
-use crate::delivery::address::{parse_headers, parse_url, redact};
+use crate::delivery::address::redact;
+use crate::delivery::destination::Destination;
 use crate::delivery::signature::Secrets;
-use crate::queue::is_name;
 
 macro_rules! select {
     ($($condition:tt)+) => {
@@ -39,19 +37,6 @@ const SET: Sql = sql!(
 const PAUSE: Sql = sql!("UPDATE steadfast_destinations SET paused = ($2 = 1) WHERE name = $1 RETURNING 1");
 const REMOVE: Sql = sql!("DELETE FROM steadfast_destinations WHERE name = $1 RETURNING 1");
 
-/// A row of `steadfast_destinations`, as it was written.
-#[derive(Default)]
-pub struct Destination {
-    /// Its name.
-    pub name: String,
-    /// Its URL.
-    pub url: String,
-    /// Its signing secrets.
-    pub secrets: Option<String>,
-    /// Its headers, as a JSON object.
-    pub headers: Option<String>,
-}
-
 /// A destination without its secrets.
 #[derive(Debug, Serialize)]
 pub struct DestinationSummary {
@@ -61,22 +46,9 @@ pub struct DestinationSummary {
     paused: bool,
 }
 
-impl Destination {
-    fn of(row: &Row) -> Result<Self, Error> {
-        let (name, url) = (row.text("name")?.unwrap_or_default(), row.text("url")?.unwrap_or_default());
-        Ok(Self { name, url, secrets: row.text("secrets")?, headers: row.text("headers")? })
-    }
-
-    pub(crate) fn parse(&self, allow_private: bool) -> Result<(Url, HeaderMap, Secrets), String> {
-        let secrets =
-            Secrets::parse(self.secrets.as_deref().unwrap_or("")).map_err(|problem| format!("secret {problem}"))?;
-        Ok((parse_url(&self.url, allow_private)?, parse_headers(self.headers.as_deref())?, secrets))
-    }
-
-    /// Whether it could be sent to by a queue that allows any address.
-    pub fn check(&self) -> Result<(), String> {
-        if is_name(&self.name) { self.parse(true).map(drop) } else { Err(format!("name {}", crate::queue::NAME_RULE)) }
-    }
+fn destination_of(row: &Row) -> Result<Destination, Error> {
+    let (name, url) = (row.text("name")?.unwrap_or_default(), row.text("url")?.unwrap_or_default());
+    Ok(Destination { name, url, secrets: row.text("secrets")?, headers: row.text("headers")? })
 }
 
 /// Those of the named destinations that exist. A name is the bytes that the database holds.
@@ -87,7 +59,7 @@ pub(super) async fn find(
     if names.is_empty() {
         return Ok(HashMap::new());
     }
-    let named = |row: &Row| Ok((row.bytes("name_as_stored")?.unwrap_or_default(), Arc::new(Destination::of(row)?)));
+    let named = |row: &Row| Ok((row.bytes("name_as_stored")?.unwrap_or_default(), Arc::new(destination_of(row)?)));
     conn.run(FIND_AS_STORED, args![list_of_names(names)]).await?.iter().map(named).collect()
 }
 
@@ -97,13 +69,13 @@ pub struct Destinations<'a>(pub &'a Store);
 impl Destinations<'_> {
     /// The one with this name.
     pub async fn get(&self, name: &str) -> Result<Option<Destination>, Error> {
-        self.0.read(FIND, args![name]).await?.first().map(Destination::of).transpose()
+        self.0.read(FIND, args![name]).await?.first().map(destination_of).transpose()
     }
 
     /// Those after this name, in order.
     pub async fn list(&self, after: &str, limit: u32) -> Result<Vec<DestinationSummary>, Error> {
         let summary = |row: &Row| {
-            let Destination { name, url, secrets, .. } = Destination::of(row)?;
+            let Destination { name, url, secrets, .. } = destination_of(row)?;
             let secrets = Secrets::parse(&secrets.unwrap_or_default()).unwrap_or_default().count();
             Ok(DestinationSummary { name, url: redact(&url), secrets, paused: row.flag("paused")? })
         };

@@ -10,7 +10,8 @@ use steadfast_store::{Error, args, sql};
 use super::{on_ids, results};
 use crate::Queue;
 use crate::scheduler::decision::Decision;
-use crate::scheduler::plan::{Hold, Lease, SURVEY_ROWS};
+use crate::scheduler::lease::{Hold, Lease};
+use crate::scheduler::plan::SURVEY_ROWS;
 
 const EXPIRED: Sql = sql!(
     "SELECT id, fence, attempts, last_delay," now "- since_at AS age, ordering_key IS NOT NULL AS is_ordered
