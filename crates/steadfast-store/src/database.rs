@@ -1,9 +1,10 @@
 //! The bridge from sqlx's typed pools and transactions to the untyped store.
 
-use sqlx::Pool;
+use sqlx::{Pool, Transaction};
 
+use crate::Error;
 use crate::connection::Conn;
-use crate::store::Store;
+use crate::store::{Store, Writer};
 
 /// `sqlx::Sqlite` or `sqlx::Postgres`.
 pub trait Database: sqlx::Database + sealed::Sealed {
@@ -28,8 +29,7 @@ mod sealed {
 
 #[cfg(feature = "sqlite")]
 impl Database for sqlx::Sqlite {
-    // The lock is taken at the start, since a reader that turns writer fails without waiting.
-    const BEGIN: &'static str = "BEGIN IMMEDIATE";
+    const BEGIN: &'static str = crate::group_commit::BEGIN;
 
     fn conn(connection: &mut sqlx::SqliteConnection) -> Conn<'_> {
         Conn::Sqlite(connection)
@@ -51,5 +51,26 @@ impl Database for sqlx::Postgres {
 
     fn store(pool: Pool<Self>) -> Store {
         Store::Postgres(pool)
+    }
+}
+
+impl Store {
+    /// Begins a transaction for an application's code, on the pool that this store was made from.
+    pub async fn begin_on<DB: Database>(&self, pool: &Pool<DB>) -> Result<(Transaction<'static, DB>, Writer), Error> {
+        Self::in_time(async {
+            let writer = match self {
+                #[cfg(feature = "sqlite")]
+                Self::Sqlite(_, writer) => Some(writer.turn().await),
+                _ => None,
+            };
+            Ok((pool.begin_with(DB::BEGIN).await?, writer))
+        })
+        .await
+    }
+
+    /// Commits a transaction that [`begin_on`](Self::begin_on) has begun.
+    pub async fn commit<DB: Database>(&self, tx: Transaction<'static, DB>) -> Result<(), Error> {
+        let committed = Self::in_time(async { Ok(tx.commit().await?) }).await;
+        committed.map_err(Error::of_a_commit).inspect_err(|error| self.notice(error))
     }
 }

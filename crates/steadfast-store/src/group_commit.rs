@@ -14,9 +14,12 @@ use tokio::sync::{OwnedMutexGuard, Semaphore, oneshot};
 use tokio::time::Instant;
 
 use crate::connection::{Conn, Row};
+use crate::patience::PATIENCE;
 use crate::sql::{Sql, Value};
-use crate::store::{PATIENCE, Store};
-use crate::{Database, Error};
+use crate::{Error, failures};
+
+/// The lock is taken at the start, since a reader that turns writer fails without waiting.
+pub(crate) const BEGIN: &str = "BEGIN IMMEDIATE";
 
 /// Further statements wait for room.
 const MAX_WAITING: usize = 1024;
@@ -116,14 +119,14 @@ impl SoleWriter {
     async fn commit_groups(self: Arc<Self>, pool: SqlitePool) {
         loop {
             let _turn = self.turn().await;
-            let begun = pool.begin_with(Sqlite::BEGIN).await;
+            let begun = pool.begin_with(BEGIN).await;
             let (group, more_wait) = self.take_group();
             let (statements, replies): (Vec<_>, Vec<_>) =
                 group.into_iter().map(|(sql, args, reply)| ((sql, args), reply)).unzip();
             match async { commit(begun?, statements).await }.await {
                 Ok(results) => replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result))),
                 Err(error) => {
-                    Store::Sqlite(pool.clone(), self.clone()).notice(&error);
+                    failures::remember(&error, || failures::sqlite_name(&pool));
                     replies.into_iter().for_each(|reply| drop(reply.send(Err(copy(&error)))));
                 }
             }

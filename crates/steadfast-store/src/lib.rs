@@ -22,11 +22,13 @@ mod connection;
 mod database;
 mod digest;
 mod error;
+mod failures;
 mod group_commit;
 mod health;
 mod location;
 mod migrations;
 mod open;
+mod patience;
 mod postgres;
 mod sql;
 mod store;
@@ -42,7 +44,8 @@ pub mod internal {
     pub use crate::digest::digest;
     pub use crate::location::Location;
     pub use crate::migrations::{FORMAT, migration_script};
+    pub use crate::patience::PATIENCE;
     pub use crate::postgres::USE_INDEXES;
     pub use crate::sql::{Dialect, Sql, Value};
-    pub use crate::store::{PATIENCE, Store, Writer, Writing};
+    pub use crate::store::{Store, Writer, Writing};
 }

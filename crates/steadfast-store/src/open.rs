@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use crate::location::Location;
+use crate::patience::PATIENCE;
 use crate::sql::Dialect;
-use crate::store::{PATIENCE, Store};
+use crate::store::Store;
 use crate::{Database, Error, args, sql};
 
 impl Location {

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use sqlx::{Pool, Transaction};
+use sqlx::Transaction;
 use tokio::sync::OwnedMutexGuard;
 
+use crate::Error;
 use crate::connection::{Conn, Row};
+use crate::patience::{self, PATIENCE};
 use crate::sql::{Dialect, Sql, Value};
-use crate::{Database, Error};
-
-/// The longest wait for a connection, a lock or one statement.
-pub const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A pool of connections to the store.
 #[derive(Clone, Debug)]
@@ -40,7 +38,7 @@ pub enum Writing {
 impl Store {
     /// Gives `work` the store's [`PATIENCE`].
     pub async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        steadfast::internal::timeout(PATIENCE, work).await.unwrap_or(Err(Error::Timeout))
+        patience::in_time(work).await
     }
 
     /// Which database it is.
@@ -111,31 +109,18 @@ impl Store {
     pub async fn begin_for(&self, patience: Duration) -> Result<Writing, Error> {
         match *self {
             #[cfg(feature = "sqlite")]
-            Self::Sqlite(ref pool, _) => self.begin_on(pool).await.map(|(tx, writer)| Writing::Sqlite(tx, writer)),
+            Self::Sqlite(ref pool, ref writer) => {
+                Self::in_time(async {
+                    let turn = writer.turn().await;
+                    Ok(Writing::Sqlite(pool.begin_with(crate::group_commit::BEGIN).await?, Some(turn)))
+                })
+                .await
+            }
             #[cfg(feature = "postgres")]
             Self::Postgres(ref pool) => {
                 crate::postgres::Transaction::begin(pool, patience).await.map(Writing::Postgres)
             }
         }
-    }
-
-    /// Begins a transaction for an application's code, on the pool that this store was made from.
-    pub async fn begin_on<DB: Database>(&self, pool: &Pool<DB>) -> Result<(Transaction<'static, DB>, Writer), Error> {
-        Self::in_time(async {
-            let writer = match self {
-                #[cfg(feature = "sqlite")]
-                Self::Sqlite(_, writer) => Some(writer.turn().await),
-                _ => None,
-            };
-            Ok((pool.begin_with(DB::BEGIN).await?, writer))
-        })
-        .await
-    }
-
-    /// Commits a transaction that [`begin_on`](Self::begin_on) has begun.
-    pub async fn commit<DB: Database>(&self, tx: Transaction<'static, DB>) -> Result<(), Error> {
-        let committed = Self::in_time(async { Ok(tx.commit().await?) }).await;
-        committed.map_err(Error::of_a_commit).inspect_err(|error| self.notice(error))
     }
 
     /// Waits for the connections in use, and closes them all.

@@ -12,8 +12,8 @@ use steadfast::internal::timeout;
 use super::{own_transaction_settings, server_patience};
 use crate::Error;
 use crate::connection::{Conn, Row, bound};
+use crate::patience::{PATIENCE, in_time};
 use crate::sql::{Sql, Value};
-use crate::store::{PATIENCE, Store};
 
 /// Marks the options of a pool whose sessions are steadfast's alone.
 const OWN_SESSION: &str = "steadfast.own_session";
@@ -77,12 +77,12 @@ fn has_own_sessions(pool: &PgPool) -> bool {
 pub(crate) async fn run_alone(pool: &PgPool, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
     if !has_own_sessions(pool) {
         let mut transaction = Transaction::begin(pool, PATIENCE).await?;
-        let rows = Store::in_time(transaction.conn().run(sql, args)).await?;
+        let rows = in_time(transaction.conn().run(sql, args)).await?;
         return transaction.commit().await.map(|()| rows);
     }
     let mut session = Session::take(pool).await?;
     let (mut rows, mut has_run) = (Vec::new(), false);
-    let ended = Store::in_time(async {
+    let ended = in_time(async {
         let mut results = session.connection().fetch_many(bound!(sql.postgres, args));
         while let Some(result) = results.try_next().await? {
             match result {
@@ -148,7 +148,7 @@ struct Session(Option<PoolConnection<Postgres>>);
 
 impl Session {
     async fn take(pool: &PgPool) -> Result<Self, Error> {
-        Store::in_time(async { Ok(Self(Some(pool.acquire().await?))) }).await
+        in_time(async { Ok(Self(Some(pool.acquire().await?))) }).await
     }
 
     fn connection(&mut self) -> &mut PgConnection {
@@ -188,7 +188,7 @@ impl Transaction {
     pub(crate) async fn begin(pool: &PgPool, patience: Duration) -> Result<Self, Error> {
         let mut session = Session::take(pool).await?;
         let begin = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", own_transaction_settings(patience));
-        Store::in_time(async { Ok(session.connection().execute(AssertSqlSafe(begin)).await?) }).await?;
+        in_time(async { Ok(session.connection().execute(AssertSqlSafe(begin)).await?) }).await?;
         Ok(Self { session, patience })
     }
 

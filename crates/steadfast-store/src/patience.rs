@@ -1,0 +1,13 @@
+//! Limits how long the store waits for its database.
+
+use std::time::Duration;
+
+use crate::Error;
+
+/// The longest wait for a connection, a lock or one statement.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Runs `work`, and fails with [`Error::Timeout`] if it takes longer than [`PATIENCE`].
+pub(crate) async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    steadfast::internal::timeout(PATIENCE, work).await.unwrap_or(Err(Error::Timeout))
+}
