@@ -6,7 +6,7 @@ use steadfast::Verdict;
 use steadfast::internal::{EndpointId, GuardRules, GuardSize, Place, Progress, Time, Visit};
 
 use crate::agenda::Agenda;
-use crate::network::{self, StepId};
+use crate::event::{Event, GuardEvent, StepId};
 use crate::service::{REJECTION, Service};
 
 /// One attempt, as it reaches the guard.
@@ -19,17 +19,12 @@ pub(crate) struct Request {
     pub(crate) expiry: Time,
 }
 
-pub(crate) enum Event {
-    Answered(Place, Verdict),
-    CallerLeft(Place),
-}
-
 pub(crate) struct Guard {
     rules: GuardRules,
     visits: HashMap<Place, (Visit, Request)>,
 }
 
-type Events = Agenda<network::Event>;
+type Events = Agenda<Event>;
 
 impl Guard {
     pub(crate) fn new(size: GuardSize) -> Self {
@@ -42,7 +37,7 @@ impl Guard {
             Ok(visit) => {
                 let place = visit.place();
                 self.visits.insert(place, (visit, request));
-                agenda.add(request.expiry, network::Event::Guard(Event::CallerLeft(place)));
+                agenda.add(request.expiry, Event::Guard(GuardEvent::CallerLeft(place)));
                 self.proceed(place, now, service, agenda);
             }
             Err(rejection) => answer(request, rejection.verdict(), now + REJECTION, agenda),
@@ -50,18 +45,18 @@ impl Guard {
         self.wake_waiting(now, service, agenda);
     }
 
-    pub(crate) fn handle(&mut self, event: Event, now: Time, service: &mut Service<'_>, agenda: &mut Events) {
-        let (Event::Answered(place, _) | Event::CallerLeft(place)) = event;
+    pub(crate) fn handle(&mut self, event: GuardEvent, now: Time, service: &mut Service<'_>, agenda: &mut Events) {
+        let (GuardEvent::Answered(place, _) | GuardEvent::CallerLeft(place)) = event;
         let Some((visit, request)) = self.visits.get_mut(&place) else { return };
         let is_over = match event {
-            Event::Answered(_, verdict) => {
+            GuardEvent::Answered(_, verdict) => {
                 self.rules.answered(visit, now);
                 answer(*request, verdict, now, agenda);
                 true
             }
-            Event::CallerLeft(_) => {
+            GuardEvent::CallerLeft(_) => {
                 self.rules.caller_left(visit, now);
-                agenda.add(now, network::Event::End(request.attempt, None));
+                agenda.add(now, Event::End(request.attempt, None));
                 !visit.is_with_the_service() || !self.rules.can_keep_abandoned()
             }
         };
@@ -82,7 +77,7 @@ impl Guard {
             Progress::Waiting => {}
             Progress::Admitted => {
                 let (answered, verdict) = service.request(now, request.endpoint);
-                agenda.add(answered, network::Event::Guard(Event::Answered(place, verdict)));
+                agenda.add(answered, Event::Guard(GuardEvent::Answered(place, verdict)));
             }
             Progress::Rejected(rejection) => {
                 answer(*request, rejection.verdict(), now + REJECTION, agenda);
@@ -94,5 +89,5 @@ impl Guard {
 
 /// Tells the caller how its attempt ended, unless it has timed out by then.
 fn answer(request: Request, verdict: Verdict, at: Time, agenda: &mut Events) {
-    agenda.add(at, network::Event::End(request.attempt, (at <= request.expiry).then_some(verdict)));
+    agenda.add(at, Event::End(request.attempt, (at <= request.expiry).then_some(verdict)));
 }

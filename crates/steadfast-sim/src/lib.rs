@@ -4,6 +4,7 @@
 
 mod agenda;
 mod contention;
+mod event;
 mod guard;
 mod limits;
 mod measure;

@@ -2,6 +2,7 @@
 
 use steadfast::internal::GuardSize;
 
+use crate::scenario::MAX_BACKLOG;
 use crate::{Scenario, Strategy};
 
 const MAX_CLIENTS: u32 = 1_000_000;
@@ -10,7 +11,6 @@ const MAX_HOPS: u32 = 10;
 const MAX_FAULTS: usize = 100;
 const MAX_ATTEMPTS: f64 = 2e9;
 const MAX_UNDER_WAY: f64 = 2e7;
-pub(crate) const MAX_BACKLOG: u32 = 10_000_000;
 
 impl Scenario {
     /// The most attempts that its runs could make together.

@@ -11,23 +11,11 @@ use steadfast::internal::{
 use steadfast::{Settings, Stop, Verdict};
 
 use crate::agenda::Agenda;
-use crate::guard::{self, Guard, Request};
+use crate::event::{Event, StepId};
+use crate::guard::{Guard, Request};
 use crate::measure::Measure;
 use crate::service::{REJECTION, Service};
 use crate::{Scenario, Strategy};
-
-/// A call's place among those under way, and the number of one of its steps: an attempt, or a wait for one. A place is
-/// used again, and a number is not.
-pub(crate) type StepId = (usize, u64);
-
-pub(crate) enum Event {
-    Arrival,
-    /// A delay or a wait in a hold is over.
-    Wake(StepId),
-    /// With no verdict, the attempt has timed out.
-    End(StepId, Option<Verdict>),
-    Guard(guard::Event),
-}
 
 struct UnderWay {
     call: Call,

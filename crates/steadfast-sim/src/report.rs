@@ -6,6 +6,7 @@ use askama::Template;
 use serde::Serialize;
 use steadfast::internal::GuardSize;
 
+use crate::scenario::MAX_BACKLOG;
 use crate::{Fault, Line, Plot, Scenario, contention, measure, network};
 
 /// What a scenario showed. It serializes as the JSON, and displays as one page that needs no other file.
@@ -167,9 +168,7 @@ fn story(it: &Scenario) -> Vec<String> {
     let capacity =
         if it.capacity.is_finite() { format!(", and can do {} a second", it.capacity) } else { String::new() };
     story.push(format!("The service answers in {:?}{capacity}.", it.latency));
-    story.extend(
-        (it.backlog < crate::limits::MAX_BACKLOG).then(|| format!("It holds {} requests at most.", it.backlog)),
-    );
+    story.extend((it.backlog < MAX_BACKLOG).then(|| format!("It holds {} requests at most.", it.backlog)));
     story.extend(it.guard.map(|size| match size {
         GuardSize::Fixed(limit) => format!("Under steadfast, a guard admits {limit} requests at once."),
         GuardSize::Automatic => "Under steadfast, a guard in front of it finds its own limit.".into(),

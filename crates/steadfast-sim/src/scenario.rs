@@ -8,6 +8,9 @@ use steadfast::internal::GuardSize;
 
 use crate::Strategy;
 
+/// The largest backlog, which a scenario has unless it sets a smaller one.
+pub(crate) const MAX_BACKLOG: u32 = 10_000_000;
+
 /// One case, and the strategies to compare on it.
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -90,7 +93,7 @@ impl Scenario {
             endpoints: 1,
             capacity: f64::INFINITY,
             latency: ms(5),
-            backlog: crate::limits::MAX_BACKLOG,
+            backlog: MAX_BACKLOG,
             guard: None,
             faults: Vec::new(),
             timeline_is_built_in: true,
