@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use steadfast_http::Rules;
 
 use super::Case;
-use super::stage::Stage;
+use super::stage::{Stage, status_of};
 use crate::exit::Exit;
 
 #[derive(Clone, Copy)]
@@ -100,6 +100,20 @@ impl Orders {
 /// An answer that closes the connection before its first byte.
 pub(super) fn lost_answer() -> axum::response::Response {
     Body::from_stream(futures_util::stream::iter([Err::<String, _>("lost")])).into_response()
+}
+
+impl Stage {
+    /// A hop that loses every fifth answer from `upstream`.
+    pub(super) async fn lossy_hop(&mut self, upstream: String) -> Result<String, Exit> {
+        let (client, answers) = (self.client.clone(), Arc::new(AtomicU32::new(0)));
+        let forward = async move |headers: axum::http::HeaderMap, body: String| {
+            let first_attempt = steadfast_http::internal::retry_count(&headers) == 0;
+            let status = status_of(client.post(&upstream).headers(headers).body(body)).await;
+            let lost = first_attempt && answers.fetch_add(1, Relaxed) % 5 == 4;
+            if lost { lost_answer() } else { status.into_response() }
+        };
+        self.service(Router::new().fallback(forward)).await
+    }
 }
 
 pub(super) async fn lost_answers() -> Result<Case, Exit> {

@@ -69,18 +69,6 @@ impl Stage {
         Ok(url)
     }
 
-    /// A hop that loses every fifth answer from `upstream`.
-    pub(super) async fn lossy_hop(&mut self, upstream: String) -> Result<String, Exit> {
-        let (client, answers) = (self.client.clone(), Arc::new(std::sync::atomic::AtomicU32::new(0)));
-        let forward = async move |headers: axum::http::HeaderMap, body: String| {
-            let first_attempt = steadfast_http::internal::retry_count(&headers) == 0;
-            let status = status_of(client.post(&upstream).headers(headers).body(body)).await;
-            let lost = first_attempt && answers.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 5 == 4;
-            if lost { super::retries::lost_answer() } else { axum::response::IntoResponse::into_response(status) }
-        };
-        self.service(Router::new().fallback(forward)).await
-    }
-
     /// Starts `count` calls at a steady rate, and says how many succeeded.
     pub(super) async fn load(
         &self,
