@@ -141,7 +141,7 @@ impl Network<'_> {
         self.measure.attempts += 1;
         let it = &mut self.calls[id.0];
         let (hop, endpoint) = (it.hop, ticket.endpoint);
-        let (expiry, retry_count) = (it.call.expiry(&ticket, &self.settings), it.call.attempts() - 1);
+        let (expiry, retry_count) = (it.call.expiry(&ticket), it.call.attempts() - 1);
         it.ticket = Some(ticket);
         if hop < self.hops {
             self.agenda.add(expiry, Event::End(id, None));

@@ -48,6 +48,11 @@ impl Budget {
         Self { settings, window: Window::new(settings.window) }
     }
 
+    /// The same budget under other settings. Its counts are lost only if their window changes.
+    pub(crate) fn retuned(self, settings: BudgetSettings) -> Self {
+        if settings.window == self.settings.window { Self { settings, ..self } } else { Self::new(settings) }
+    }
+
     /// Counts first attempts.
     pub fn deposit(&mut self, now: Time, calls: u64) {
         self.window.add(now, [calls, 0]);

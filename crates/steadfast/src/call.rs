@@ -18,23 +18,38 @@ pub enum Waits {
     IfAwayOrSilent,
 }
 
+/// The times that one operation has in place of its policy's, or beside them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OwnTimes {
+    /// Replaces the policy's timeout and deadline, for what may be a stream that has nothing to say yet.
+    pub may_be_quiet_for: Option<Duration>,
+    /// How long the caller will wait, counted from the end of its input.
+    pub caller_waits_after_input: Option<Duration>,
+}
+
 /// What a receiver allows itself of the time its caller will wait. It keeps a tenth back, so that its answer arrives
 /// before the caller gives up.
 pub fn keep_a_tenth(received: Duration) -> Duration {
     received - received / 10
 }
 
-/// One call, from admission to its last attempt.
+/// One call, from admission to its last attempt. It keeps the limits that it began with, even if its policy changes.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub(crate) attempts: u32,
+    pub(crate) most_attempts: u32,
+    timeout: Duration,
+    /// Whether it may be a stream that has nothing to say yet, so that a late answer is no sign of a fault.
+    pub(crate) may_be_quiet: bool,
     /// The latest attempt reached nothing, so the next one takes over its number.
     pub(crate) refunded: bool,
     /// The refunds that it has had while its dependency was not known to be away.
     pub(crate) refunds: u32,
     own_deadline: Time,
-    /// The deadline handed down from above, which nothing extends.
+    /// The deadline handed down from above.
     caller_deadline: Time,
+    /// How long the caller waits after the end of its input, and the latest time to which that may move its deadline.
+    after_input: Option<(Duration, Time)>,
     pub(crate) last_delay: Duration,
     /// The latest endpoints attempted, the latest first.
     pub(crate) tried: [Option<EndpointId>; 2],
@@ -80,16 +95,32 @@ impl Call {
     pub fn new(settings: &Settings, now: Time, caller_deadline: Time, waits: Waits) -> Self {
         Self {
             attempts: 0,
+            most_attempts: settings.attempts,
+            timeout: settings.timeout,
+            may_be_quiet: false,
             refunded: false,
             refunds: 0,
             own_deadline: now + settings.deadline,
             caller_deadline,
+            after_input: None,
             last_delay: Duration::ZERO,
             tried: [None; 2],
             has_slot: false,
             was_answered_well: false,
             waits,
             held: None,
+        }
+    }
+
+    /// Applies the times that one operation has in place of its policy's, or beside them.
+    #[inline]
+    pub fn set_times(&mut self, times: OwnTimes, now: Time) {
+        if let Some(time) = times.may_be_quiet_for {
+            (self.timeout, self.own_deadline, self.may_be_quiet) = (time, now + time, true);
+        }
+        if let Some(time) = times.caller_waits_after_input {
+            self.after_input = Some((time, self.caller_deadline));
+            self.caller_deadline = self.caller_deadline.min(now + time);
         }
     }
 
@@ -137,18 +168,31 @@ impl Call {
 
     /// When the attempt times out.
     #[inline]
-    pub fn expiry(&self, ticket: &Ticket, settings: &Settings) -> Time {
-        (ticket.waiting_since + settings.timeout).min(self.deadline())
+    pub fn expiry(&self, ticket: &Ticket) -> Time {
+        (ticket.waiting_since + self.timeout).min(self.deadline())
     }
 
     /// Whether it is the caller's deadline, and not the policy's own time, that ends the attempt.
-    pub(crate) fn is_cut_short(&self, ticket: &Ticket, settings: &Settings) -> bool {
-        self.caller_deadline < (ticket.waiting_since + settings.timeout).min(self.own_deadline)
+    pub(crate) fn is_cut_short(&self, ticket: &Ticket) -> bool {
+        self.caller_deadline < (ticket.waiting_since + self.timeout).min(self.own_deadline)
+    }
+
+    /// Whether the caller has said by when it expects an answer.
+    pub(crate) fn has_caller_deadline(&self) -> bool {
+        self.caller_deadline != Time::NEVER
+    }
+
+    /// Notes that the caller's input had not ended by `time`, so a wait that counts from that end had not begun.
+    pub(crate) fn note_input(&mut self, time: Time) {
+        if let Some((wait, latest)) = self.after_input {
+            self.caller_deadline = self.caller_deadline.max(time + wait).min(latest);
+        }
     }
 
     /// Leaves out of the policy's own clocks the time, up to `until`, in which the caller was still sending.
     pub(crate) fn excuse(&mut self, ticket: &mut Ticket, until: Time) {
         self.own_deadline = self.own_deadline + until.since(ticket.waiting_since);
         ticket.waiting_since = ticket.waiting_since.max(until);
+        self.note_input(until);
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::breaker::Breaker;
 use crate::budget::Budget;
 use crate::call::{Call, Ticket, Waits};
 use crate::endpoint_id::EndpointId;
@@ -77,6 +78,19 @@ impl Dependency {
         &self.settings
     }
 
+    /// Takes other settings, and keeps what still applies of the budget, the breakers and the hold.
+    pub fn retune(&mut self, settings: Settings) {
+        self.budget = settings.budget.map(|new| self.budget.take().map_or(Budget::new(new), |old| old.retuned(new)));
+        for endpoint in &mut self.endpoints.all {
+            let old = endpoint.breaker.take();
+            endpoint.breaker = settings.breaker.map(|new| old.map_or(Breaker::new(new), |old| old.retuned(new)));
+        }
+        if let Some(new) = settings.hold_in_effect() {
+            self.hold.get_or_insert_with(|| Hold::new(new)).retune(new);
+        }
+        self.settings = settings;
+    }
+
     /// Makes `ids` the endpoints. Those that stay keep their state.
     pub fn set_endpoints(&mut self, ids: &[EndpointId]) {
         self.endpoints.replace(ids, self.settings.breaker);
@@ -100,7 +114,7 @@ impl Dependency {
             (call.refunded, call.refunds) = (true, call.refunds.saturating_add((!was_away).into()));
             return Next::Retry(Duration::ZERO);
         }
-        let attempts = self.settings.attempts.saturating_sub(call.attempts);
+        let attempts = call.most_attempts.saturating_sub(call.attempts);
         let remaining = Remaining { attempts, time: call.deadline().since(now) };
         let next = Next::after(verdict, safety, remaining, || self.draw_delay(call, verdict, remaining, now));
         if !matches!(next, Next::Retry(_)) {
@@ -118,7 +132,7 @@ impl Dependency {
 
     /// As [`judge`](Self::judge), for an attempt that reached its [expiry](Call::expiry).
     pub fn time_out(&mut self, call: &mut Call, ticket: Ticket, verdict: Verdict, safety: Safety, now: Time) -> Next {
-        if verdict.kind == Kind::Transient && call.is_cut_short(&ticket, &self.settings) {
+        if verdict.kind == Kind::Transient && (call.is_cut_short(&ticket) || call.may_be_quiet) {
             call.was_answered_well = false;
             self.abandon(call, ticket, now);
             return Next::Stop(Stop::Deadline);
@@ -132,7 +146,8 @@ impl Dependency {
         let answered_at = self.endpoints.get(ticket.endpoint).map_or(now, |endpoint| endpoint.answered_at);
         let slow = now.since(ticket.waiting_since) >= self.settings.longest_attempt() / 2;
         let silent = now.since(ticket.waiting_since.max(answered_at)) >= SILENCE;
-        let is_fault = (slow || silent) && !self.may_be_held_below(call, &ticket, now);
+        let is_overdue = if call.may_be_quiet { silent && call.has_caller_deadline() } else { slow || silent };
+        let is_fault = is_overdue && !self.may_be_held_below(call, &ticket, now);
         self.record(&ticket, if is_fault { Health::Fault } else { Health::Unknown }, Presence::Unknown, now);
     }
 
@@ -151,6 +166,10 @@ impl Dependency {
     /// The waiting calls that should ask again now.
     pub fn woken(&mut self, in_flight: &InFlight, now: Time) -> Vec<Place> {
         self.advance_hold(in_flight, now);
+        // A hold that has been turned off first sees its calls out.
+        if self.settings.hold_in_effect().is_none() && self.hold.take_if(|hold| hold.is_unused()).is_some() {
+            self.endpoints.all.iter_mut().for_each(|endpoint| endpoint.availability.forget_absence());
+        }
         self.hold.as_mut().map(Hold::take_woken).unwrap_or_default()
     }
 
@@ -233,7 +252,7 @@ impl Dependency {
         if !must_wait && !hold.takes_overflow(call, &self.settings, self.endpoints.answered_at(), now) {
             return Err(Stop::Overloaded);
         }
-        hold.enter(call, safety, &self.settings, now)?;
+        hold.enter(call, safety, now)?;
         if std::mem::take(&mut call.has_slot) {
             in_flight.leave();
         }
@@ -254,7 +273,7 @@ impl Dependency {
 
     /// Chooses the endpoint of an attempt, and starts it.
     fn start(&mut self, call: &mut Call, safety: Safety, summons: Option<Summons>, now: Time) -> Result<Ticket, Stop> {
-        let has_spare_attempt = safety == Safety::Repeatable && call.attempts_spent() + 1 < self.settings.attempts;
+        let has_spare_attempt = safety == Safety::Repeatable && call.attempts_spent() + 1 < call.most_attempts;
         let probed = match summons {
             Some(Summons::Probe) => self.endpoints.choose_probe(Duration::ZERO, false, now),
             // During a release, the endpoints that are still away are looked for too, so that they share its load.

@@ -123,7 +123,7 @@ pub mod internal {
 
     pub use crate::breaker::{Breaker, Surroundings};
     pub use crate::budget::Budget;
-    pub use crate::call::{Call, Ticket, Waits, keep_a_tenth};
+    pub use crate::call::{Call, OwnTimes, Ticket, Waits, keep_a_tenth};
     pub use crate::dependency::{Admission, Dependency, PlainDelay};
     pub use crate::driver::Driver;
     pub use crate::endpoint_id::EndpointId;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::call::Waits;
+use crate::call::{OwnTimes, Waits};
 use crate::endpoint_id::EndpointId;
 use crate::retry::Safety;
 use crate::{Stop, Verdict};
@@ -52,6 +52,12 @@ pub trait Operation {
     /// Whether the attempt is waiting for its own caller's input now.
     fn awaits_input(&self) -> bool {
         false
+    }
+
+    /// The times that it has in place of its policy's, or beside them.
+    #[inline]
+    fn own_times(&self) -> OwnTimes {
+        OwnTimes::default()
     }
 
     /// When it may wait in a hold.

@@ -26,13 +26,28 @@ use crate::{InvalidSetting, Settings, Snapshot};
 
 /// How to call one dependency. Make one for each, and keep it: clones share the budget, the breaker and the hold.
 #[derive(Clone)]
-pub struct Policy(Arc<Shared>);
+pub struct Policy {
+    tuning: Arc<Tuning>,
+    shared: Arc<Shared>,
+}
 
-struct Shared {
+struct Tuning {
     settings: Settings,
-    origin: Instant,
     /// How long the fast path stays open before a call takes the lock to renew it.
     fast_path_span: Duration,
+}
+
+impl Tuning {
+    fn of(settings: Settings) -> Arc<Self> {
+        let windows = [settings.budget.map(|budget| budget.window), settings.breaker.map(|breaker| breaker.window)];
+        let fast_path_span = windows.into_iter().flatten().fold(Duration::from_secs(1), Duration::min) / SLICES;
+        Arc::new(Self { settings, fast_path_span })
+    }
+}
+
+/// What a policy shares with its clones and its successors.
+struct Shared {
+    origin: Instant,
     /// Until when calls may start by the fast path. Zero while it is shut.
     fast_path_until: AtomicU64,
     fast_path_endpoint: AtomicU64,
@@ -79,7 +94,7 @@ impl Policy {
     /// Its settings.
     #[inline]
     pub fn settings(&self) -> &Settings {
-        &self.0.settings
+        &self.tuning.settings
     }
 
     /// Its counters and state, for metrics.
@@ -115,6 +130,21 @@ impl Policy {
         self.locked(now, |state| state.rules.admits_in(now))
     }
 
+    /// A policy with other settings that shares this one's budget, breakers, hold and counters. Those keep their
+    /// present settings until the successor [takes over](Self::take_over).
+    #[doc(hidden)]
+    pub fn successor(&self, settings: Settings) -> Result<Self, InvalidSetting> {
+        settings.validate()?;
+        Ok(Self { tuning: Tuning::of(settings), shared: self.shared.clone() })
+    }
+
+    /// Applies its settings to all that it shares with its predecessors. Their calls keep their times and attempts.
+    #[doc(hidden)]
+    pub fn take_over(&self) {
+        self.in_flight().set_limit(self.settings().max_in_flight);
+        self.locked(self.now(), |state| state.rules.retune(self.settings().clone()));
+    }
+
     /// A policy with the same settings, and a budget and a breaker of its own.
     #[doc(hidden)]
     #[must_use]
@@ -134,22 +164,16 @@ impl Policy {
     }
 
     fn with_rng(settings: Settings, rng: Rng) -> Self {
-        let windows = [settings.budget.map(|budget| budget.window), settings.breaker.map(|breaker| breaker.window)];
         let rules = Dependency::new(settings.clone(), rng);
-        Self(Arc::new(Shared {
+        let state = State { rules, counters: Snapshot::default(), wakers: BTreeMap::new(), tally_from: Time::ZERO };
+        let shared = Shared {
             origin: Instant::now(),
-            fast_path_span: windows.into_iter().flatten().fold(Duration::from_secs(1), Duration::min) / SLICES,
             fast_path_until: AtomicU64::new(0),
             fast_path_endpoint: AtomicU64::new(0),
             in_flight: OwnCacheLine(InFlight::new(settings.max_in_flight)),
-            state: Mutex::new(State {
-                rules,
-                counters: Snapshot::default(),
-                wakers: BTreeMap::new(),
-                tally_from: Time::ZERO,
-            }),
-            settings,
-        }))
+            state: Mutex::new(state),
+        };
+        Self { tuning: Tuning::of(settings), shared: Arc::new(shared) }
     }
 
     #[inline]
@@ -159,38 +183,43 @@ impl Policy {
 
     #[inline]
     pub(crate) fn time(&self, instant: Instant) -> Time {
-        Time::ZERO + instant.saturating_duration_since(self.0.origin)
+        Time::ZERO + instant.saturating_duration_since(self.shared.origin)
     }
 
     #[inline]
     pub(crate) fn instant(&self, time: Time) -> Instant {
-        self.0.origin + time.since(Time::ZERO)
+        self.shared.origin + time.since(Time::ZERO)
     }
 
     #[inline]
     pub(crate) fn in_flight(&self) -> &InFlight {
-        &self.0.in_flight.0
+        &self.shared.in_flight.0
     }
 
     /// The endpoint to which a call may start without the lock.
     #[inline]
     pub(crate) fn fast_path(&self, now: Time) -> Option<EndpointId> {
-        (now.0 < self.0.fast_path_until.load(Ordering::Acquire))
-            .then(|| self.0.fast_path_endpoint.load(Ordering::Relaxed))
+        (now.0 < self.shared.fast_path_until.load(Ordering::Acquire))
+            .then(|| self.shared.fast_path_endpoint.load(Ordering::Relaxed))
     }
 
     #[inline]
     pub(crate) fn fast_path_takes_successes(&self) -> bool {
-        self.0.fast_path_until.load(Ordering::Relaxed) != 0
+        self.shared.fast_path_until.load(Ordering::Relaxed) != 0
     }
 
     pub(crate) fn locked<T>(&self, now: Time, work: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         let from = std::mem::replace(&mut state.tally_from, now);
         let successes = self.in_flight().take_tally();
         if successes > 0 {
-            let started = (from, now.min(from + self.0.fast_path_span));
-            state.rules.record_successes(self.0.fast_path_endpoint.load(Ordering::Relaxed), successes, started, now);
+            let started = (from, now.min(from + self.tuning.fast_path_span));
+            state.rules.record_successes(
+                self.shared.fast_path_endpoint.load(Ordering::Relaxed),
+                successes,
+                started,
+                now,
+            );
             state.counters.count_successes(successes);
         }
         let result = work(&mut state);
@@ -198,10 +227,10 @@ impl Policy {
         let wakers: Vec<_> = woken.iter().filter_map(|place| state.wakers.remove(place)).collect();
         let change = state.rules.hold.as_mut().and_then(|hold| hold.change.take());
         let until = state.rules.calm_endpoint().map_or(Time::ZERO, |endpoint| {
-            self.0.fast_path_endpoint.store(endpoint, Ordering::Relaxed);
-            now + self.0.fast_path_span
+            self.shared.fast_path_endpoint.store(endpoint, Ordering::Relaxed);
+            now + self.tuning.fast_path_span
         });
-        self.0.fast_path_until.store(until.0, Ordering::Release);
+        self.shared.fast_path_until.store(until.0, Ordering::Release);
         drop(state);
         wakers.into_iter().for_each(Waker::wake);
         change.into_iter().for_each(|change| self.log(change));

@@ -60,13 +60,14 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         let deadline = deadline.map_or(Time::NEVER, |deadline| policy.time(deadline));
         // The call is stored once, when it is complete. Changing it in place costs a twentieth of a call's time.
         let mut call = Call::new(policy.settings(), now, deadline, self.operation.waits());
+        call.set_times(self.operation.own_times(), now);
         let Some(endpoint) = policy.fast_path(now).filter(|_| now < deadline && policy.in_flight().enter()) else {
             self.call = Some(call);
             return None;
         };
         let ticket = call.start(endpoint, now);
         call.has_slot = true;
-        let turn = turn_of(self.call.insert(call), &ticket, policy);
+        let turn = turn_of(self.call.insert(call), &ticket);
         self.ticket = Some(ticket);
         Some(turn)
     }
@@ -109,7 +110,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         timer.set(None);
         Poll::Ready(admitted.map(|ticket| {
             self.output.take_if(|_| !O::KEEPS_OUTPUT);
-            turn_of(call, self.ticket.insert(ticket), policy)
+            turn_of(call, self.ticket.insert(ticket))
         }))
     }
 
@@ -123,7 +124,10 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
                 if let Some(input_at) = self.operation.input_at() {
                     call.excuse(ticket, policy.time(input_at));
                 }
-                let expiry = policy.instant(call.expiry(ticket, policy.settings()));
+                if self.operation.awaits_input() {
+                    call.note_input(policy.now());
+                }
+                let expiry = policy.instant(call.expiry(ticket));
                 // A timer that is set past the expiry is the grace after a pause, which is given once.
                 if let Some(extended) =
                     grace(expiry, tokio::time::Instant::now()).filter(|_| expiry == armed.deadline())
@@ -135,7 +139,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
                     return Poll::Ready(());
                 }
             }
-            timer.set(Some(sleep_until(policy.instant(call.expiry(ticket, policy.settings())))));
+            timer.set(Some(sleep_until(policy.instant(call.expiry(ticket)))));
         }
     }
 
@@ -258,8 +262,8 @@ impl<P: Borrow<Policy>, O: Operation, T> Drop for Run<P, O, T> {
 }
 
 #[inline(always)]
-fn turn_of(call: &Call, ticket: &Ticket, policy: &Policy) -> Turn {
-    let time_left = call.expiry(ticket, policy.settings()).since(ticket.started);
+fn turn_of(call: &Call, ticket: &Ticket) -> Turn {
+    let time_left = call.expiry(ticket).since(ticket.started);
     Turn { retry_count: call.attempts - 1, time_left, endpoint: ticket.endpoint }
 }
 

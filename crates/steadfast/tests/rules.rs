@@ -320,7 +320,7 @@ fn an_attempt_gets_the_least_of_its_timeout_and_both_deadlines() {
         let mut dependency = dependency(1, |_| {});
         let mut call = new_call(&dependency, at(0), at(caller_deadline));
         let ticket = admit(&mut dependency, &mut call, at(now)).unwrap();
-        assert_eq!(call.expiry(&ticket, dependency.settings()), at(expiry));
+        assert_eq!(call.expiry(&ticket), at(expiry));
         assert_eq!(admit(&mut dependency, &mut call, at(caller_deadline.min(30_000))).err(), Some(Stop::Deadline));
     }
 }

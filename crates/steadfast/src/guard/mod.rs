@@ -146,13 +146,9 @@ pub struct GuardRules {
 impl GuardRules {
     /// A guard with every slot free.
     pub fn new(size: GuardSize) -> Self {
-        let (ceiling, sizing) = match size {
-            GuardSize::Fixed(limit) => (limit, None),
-            GuardSize::Automatic => (GuardSize::CEILING, Some(Box::new(Sizing::new()))),
-        };
-        Self {
-            ceiling,
-            sizing,
+        let mut rules = Self {
+            ceiling: 0,
+            sizing: None,
             unanswered: Unanswered::default(),
             streaming: 0,
             waiting: BTreeSet::new(),
@@ -164,7 +160,18 @@ impl GuardRules {
             admitted: 0,
             busy: 0,
             overloaded: 0,
-        }
+        };
+        rules.resize(size, Time::ZERO);
+        rules
+    }
+
+    /// Takes another size. The requests that it has let in keep their slots, and those that wait are not turned away.
+    pub fn resize(&mut self, size: GuardSize, now: Time) {
+        (self.ceiling, self.sizing) = match size {
+            GuardSize::Fixed(limit) => (limit, None),
+            GuardSize::Automatic => (GuardSize::CEILING, self.sizing.take().or_else(|| Some(Box::new(Sizing::new())))),
+        };
+        self.decide_waiting(now);
     }
 
     /// The present limit.

@@ -20,6 +20,12 @@ impl Credit {
         Self { full, left: full, healthy_since: Some(Time::ZERO) }
     }
 
+    /// Changes the most that it can be. What has been spent stays spent.
+    pub(super) fn resize(&mut self, full: Duration) {
+        self.left = full.saturating_sub(self.full.saturating_sub(self.left));
+        self.full = full;
+    }
+
     pub(super) fn left(&self, now: Time) -> Duration {
         let earned = self.healthy_since.map_or(Duration::ZERO, |since| now.since(since) / HEALTH_PER_CREDIT);
         self.left.saturating_add(earned).min(self.full)

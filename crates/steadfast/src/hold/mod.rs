@@ -88,8 +88,19 @@ impl Hold {
         }
     }
 
+    /// A wait that has begun keeps its end.
+    pub(crate) fn retune(&mut self, settings: HoldSettings) {
+        self.credit.resize(settings.duration);
+        self.settings = settings;
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.phase == Phase::Idle
+    }
+
+    /// Whether it is idle, and every call that waited has heard so.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.is_idle() && self.room.is_deserted()
     }
 
     /// Whether calls wait for an absent dependency, and will still do so at `time`.
@@ -155,14 +166,14 @@ impl Hold {
     }
 
     /// Puts a call in the waiting room, where it has no use for its in-flight slot.
-    pub(crate) fn enter(&mut self, call: &mut Call, safety: Safety, policy: &Settings, now: Time) -> Result<(), Stop> {
+    pub(crate) fn enter(&mut self, call: &mut Call, safety: Safety, now: Time) -> Result<(), Stop> {
         // A call that is out as a probe keeps its place.
         let probes = if matches!(self.phase, Phase::Away { .. }) { self.pace.under_way() } else { 0 };
         if call.held.is_none() && self.room.len() + probes as usize >= self.settings.calls as usize {
             return Err(Stop::HoldFull);
         }
         let stake = match safety {
-            Safety::Repeatable if call.attempts_spent() + 1 < policy.attempts => Stake::SpareAttempt,
+            Safety::Repeatable if call.attempts_spent() + 1 < call.most_attempts => Stake::SpareAttempt,
             Safety::Repeatable => Stake::LastChance,
             _ => Stake::WholeCall,
         };

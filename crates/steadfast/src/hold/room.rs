@@ -53,6 +53,10 @@ impl Room {
         self.waiting.len()
     }
 
+    pub(super) fn is_deserted(&self) -> bool {
+        self.waiting.is_empty() && self.summoned.is_empty()
+    }
+
     pub(super) fn enter(&mut self, place: Place, waiter: Waiter) {
         self.waiting.insert(place, waiter);
         self.by_fitness.insert((waiter.stake, waiter.probes, place));
