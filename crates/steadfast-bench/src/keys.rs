@@ -30,7 +30,10 @@ fn statements() -> [(Sql, Vec<Value>); 2] {
     let (key, hour) = (Key::random(), Duration::from_secs(3600));
     let answer =
         args![key.as_str(), "global", "", 1_i64, hour, 200_i64, vec![b'h'; 90], vec![0_u8; 6], None::<Vec<u8>>];
-    [(CLAIM, args![key.as_str(), "global", "", 1_i64, vec![0_u8; 32], "POST /", hour]), (COMPLETE, answer)]
+    [
+        (CLAIM, args![key.as_str(), "global", "", 1_i64, vec![0_u8; 32], "POST /", hour, None::<Vec<u8>>]),
+        (COMPLETE, answer),
+    ]
 }
 
 fn app<DB: Database>(pool: Pool<DB>) -> Router {
@@ -64,7 +67,7 @@ async fn bare_transaction(store: Store) -> Outcome {
 }
 
 async fn in_front(store: Store) -> Outcome<f64> {
-    let front = Arc::new(Front::new(store, Scope::global(), Settings::default(), Duration::from_secs(30))?);
+    let front = Arc::new(Front::new(store, Scope::global(), Settings::default(), Duration::from_secs(30), None)?);
     let (guard, tasks) = (Guard::default(), tokio_util::task::TaskTracker::new());
     rate(64, move || {
         let (front, guard, tasks) = (front.clone(), guard.clone(), tasks.clone());

@@ -22,6 +22,14 @@ impl Exit {
         Self { code: 1, message: message.to_string() }
     }
 
+    pub(crate) fn is_usage(&self) -> bool {
+        self.code == 2
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     pub(crate) fn report(self) -> ExitCode {
         let _ = writeln!(std::io::stderr(), "error: {}", self.message);
         self.code.into()

@@ -15,6 +15,9 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::exit::Exit;
 
+/// Events with this target come once each, and are not rate-limited.
+pub(crate) const ONCE: &str = "steadfast::run";
+
 /// The lines of one kind, for one dependency, in each period.
 const BURST: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(10);

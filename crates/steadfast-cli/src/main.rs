@@ -12,12 +12,15 @@ mod keys;
 mod log;
 mod migrate;
 mod output;
+mod overview;
 mod proxy;
+mod reload;
 mod run;
 mod runtime;
 mod simulate;
 mod sinks;
 mod store_flags;
+mod system;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -47,6 +50,14 @@ enum Command {
     /// Run everything in the file
     #[command(after_help = "Example:\n  steadfast run /etc/steadfast.toml")]
     Run(File),
+    /// Have the process that runs the file apply it again, as SIGHUP does, and say what came of that
+    #[command(after_help = "Example:\n  steadfast reload /etc/steadfast.toml")]
+    Reload {
+        #[command(flatten)]
+        file: File,
+        #[command(flatten)]
+        flags: reload::Flags,
+    },
     /// Validate the file, show what it does at worst, and warn of risky settings
     #[command(after_help = "Example:\n  steadfast check steadfast.toml --json")]
     Check {
@@ -115,6 +126,7 @@ fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Proxy(flags) => run::serve(flags.into_config()?),
         Command::Init(file) => init::write(&file.path()),
         Command::Run(file) => run::serve(Config::load_to_run(&file.path())?),
+        Command::Reload { file, flags } => runtime::block_on(reload::run(&file.path(), flags)),
         Command::Check { file, json } => check::report(&Config::load_to_run(&file.path())?, json),
         Command::Migrate(flags) => runtime::block_on(migrate::run(flags)),
         Command::Jobs(flags) => runtime::block_on(jobs::run(*flags)),

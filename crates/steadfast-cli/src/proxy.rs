@@ -112,8 +112,9 @@ impl Flags {
         });
         let route = OutboundSettings {
             listen: self.listen,
+            selector: Default::default(),
             upstream,
-            policy: policy.map_err(wrong)?,
+            policy: policy.map_err(wrong)?.settings().clone(),
             rules: rules.map_err(wrong)?,
             defer_to: None,
         };

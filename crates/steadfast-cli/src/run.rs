@@ -1,155 +1,74 @@
-//! Starts everything in a config, and drains it on a signal.
+//! Runs a config until a signal stops it, and reloads it when it is asked to.
 
-use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use steadfast_kafka::internal::Sink;
-use steadfast_proxy::{Bound, Links, Route, Server};
-use steadfast_queue::Worker;
-use steadfast_queue::internal::Handle;
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-
-use crate::check::outbound::{origins, what_is_done};
-use crate::config::{Config, Place, Placed};
+use crate::config::Config;
 use crate::exit::Exit;
+use crate::log::{self, ONCE};
 use crate::output::spell;
-use crate::runtime::{StopSignals, block_on};
-use crate::{admin, check, log};
+use crate::overview::Changes;
+use crate::runtime::{StopSignals, block_on, hangups};
+use crate::system::{Plan, System};
 
-/// Events with this target come once each, and are not rate-limited.
-const ONCE: &str = "steadfast::run";
+/// The time for reading the file and all the files that it names.
+const READ_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) fn serve(config: Config) -> Result<(), Exit> {
     let _logging = log::start()?;
     block_on(async {
-        let mut stop = StopSignals::listen()?;
-        let running = Running::start(&config).await?;
-        stop.next().await;
-        tracing::info!(target: ONCE, "draining for up to {}", spell(config.drain));
+        let (mut stop, mut hangups) = (StopSignals::listen()?, hangups()?);
+        let (mut system, mut requests) = System::start(&config).await?;
+        tracing::info!(target: ONCE, "ready");
+        loop {
+            let requester = tokio::select! {
+                () = stop.next() => break,
+                _ = hangups.recv() => None,
+                Some(requester) = requests.recv() => Some(requester),
+            };
+            // Planning changes nothing, so a signal need not wait for it.
+            let planned = tokio::select! {
+                () = stop.next() => break,
+                planned = plan_again(&system, &config) => planned,
+            };
+            let outcome = match planned {
+                Ok(plan) => Ok(system.apply(plan).await),
+                Err(error) => Err(error),
+            };
+            report(&system, &outcome);
+            let _ = requester.map(|requester| requester.send(outcome));
+        }
+        drop(requests);
+        let time = system.drain_time();
+        tracing::info!(target: ONCE, "draining for up to {}", spell(time));
         tokio::select! {
-            () = running.drain() => tracing::info!(target: ONCE, "drained"),
-            () = tokio::time::sleep(config.drain) => tracing::warn!(target: ONCE, "the drain time is over; ending what is left"),
+            () = system.drain() => tracing::info!(target: ONCE, "drained"),
+            () = tokio::time::sleep(time) => tracing::warn!(target: ONCE, "the drain time is over; ending what is left"),
             () = stop.next() => tracing::warn!(target: ONCE, "signalled again; ending what is left"),
         }
         Ok(())
     })
 }
 
-/// All that a config has started.
-pub(crate) struct Running {
-    pub(crate) server: Server,
-    pub(crate) admin: Option<SocketAddr>,
-    pub(crate) store: Option<steadfast_store::internal::Store>,
-    pub(crate) queues: Vec<Arc<Handle>>,
-    pub(crate) sinks: Vec<Arc<Sink>>,
-    pub(crate) draining: CancellationToken,
-    pub(crate) status: admin::Latest,
-    workers: TaskTracker,
+/// A config that came from flags cannot change, but its certificates are read again.
+async fn plan_again(system: &System, first: &Config) -> Result<Plan, Exit> {
+    let Some(file) = first.file.clone() else { return system.plan(first).await };
+    let reading = tokio::time::timeout(READ_TIME, tokio::task::spawn_blocking(move || Config::load_to_run(&file)));
+    let config =
+        reading.await.map_err(|_| Exit::failure("the file, or one that it names, could not be read in 30s"))???;
+    system.plan(&config).await
 }
 
-impl Running {
-    /// Nothing is served until every port is bound.
-    pub(crate) async fn start(config: &Config) -> Result<Arc<Self>, Exit> {
-        let store = match config.needed_store() {
-            Some(store) => Some(store.open().await?),
-            None => None,
-        };
-        // What is still running near the end of the drain is handed back, which takes a moment too.
-        let worker =
-            store.clone().map(|store| Worker::on(store).drain(config.drain.saturating_sub(Duration::from_secs(2))));
-        let worker = worker.map(|worker| config.queues.iter().cloned().fold(worker, steadfast_kafka::publish));
-        let mut sinks = Vec::new();
-        for sink in &config.sinks {
-            sinks.push(Arc::new(sink.open().await?));
+fn report(system: &System, outcome: &Result<Changes, Exit>) {
+    let mut reloads = system.overview.reloads.lock();
+    reloads.error = outcome.as_ref().err().map(|error| error.message().into());
+    match outcome {
+        Ok(changes) => {
+            reloads.applied += 1;
+            tracing::info!(target: ONCE, "reloaded: {changes}");
         }
-        let queues = worker.as_ref().map(Worker::handles).unwrap_or_default();
-        let (links, mut bound, mut summaries) = (Arc::<Links>::default(), Vec::new(), Vec::new());
-        for Placed { value, place } in &config.outbound {
-            let route = Route::outbound(value.clone(), links.clone(), &queues)?;
-            bound.push(Bound::new(route).map_err(|error| cannot_listen(place, value.listen, &error))?);
-            summaries.push(("outbound", origins(&value.upstream), what_is_done(value)));
+        Err(error) => {
+            reloads.failed += 1;
+            tracing::error!(target: ONCE, "cannot reload, so nothing has changed: {}", error.message());
         }
-        for Placed { value, place } in &config.inbound {
-            let route = Route::inbound(value.clone(), links.clone(), store.as_ref()).map_err(Exit::failure)?;
-            bound.push(Bound::new(route).map_err(|error| cannot_listen(place, value.listen, &error))?);
-            summaries.push(("inbound", origins(&value.upstream), check::inbound::what_is_done(value)));
-        }
-        let admin = match &config.admin {
-            Some(admin) => {
-                let listener = TcpListener::bind(admin.value.listen).await;
-                Some((listener.map_err(|error| cannot_listen(&admin.place, admin.value.listen, &error))?, &admin.value))
-            }
-            None => None,
-        };
-        let threads = match config.threads {
-            0 => std::thread::available_parallelism().map_or(1, usize::from),
-            threads => threads.into(),
-        };
-        let running = Arc::new(Self {
-            server: Server::start(bound, threads).await?,
-            admin: admin.as_ref().map(|(listener, _)| listener.local_addr()).transpose()?,
-            store,
-            queues,
-            sinks,
-            draining: CancellationToken::new(),
-            status: admin::Latest::default(),
-            workers: TaskTracker::new(),
-        });
-        if let Some(worker) = worker {
-            running.workers.spawn(worker.start(running.draining.clone().cancelled_owned())?);
-            tokio::spawn(report_undeclared(Arc::downgrade(&running)));
-        }
-
-        check::warnings(config).iter().for_each(|warning| tracing::warn!(target: ONCE, "{warning}"));
-        for (route, (way, upstream, summary)) in running.server.routes().iter().zip(summaries) {
-            let (name, listen, upstream) = (route.name(), route.listen(), upstream.join(", "));
-            tracing::info!(target: ONCE, "{way}.{name} listening on {listen} -> {upstream}: {summary}");
-        }
-        for queue in &config.queues {
-            tracing::info!(target: ONCE, "queue.{} {}", queue.name, check::queue::what_is_done(queue));
-        }
-        for sink in &running.sinks {
-            running.workers.spawn(sink.clone().run(running.draining.clone()));
-            tracing::info!(target: ONCE, "sink.{} {}", sink.settings.consumer.name, check::sink::what_is_done(&sink.settings));
-        }
-        if let Some((listener, settings)) = admin {
-            tracing::info!(target: ONCE, "admin listening on {}", listener.local_addr()?);
-            tokio::spawn(admin::serve(listener, settings, running.clone()));
-        }
-        tracing::info!(target: ONCE, "ready");
-        Ok(running)
     }
-
-    async fn drain(&self) {
-        self.draining.cancel();
-        self.workers.close();
-        self.server.close_holds();
-        tokio::join!(self.server.drain_inbound(), self.workers.wait());
-        // Last, since the requests under way may have needed them.
-        self.server.drain_outbound().await;
-    }
-}
-
-/// A job in a queue that this process does not work may have a misspelt name, and would wait for ever.
-async fn report_undeclared(running: Weak<Running>) {
-    while let Some(running) = running.upgrade() {
-        for (queue, waiting) in admin::undeclared(&running).await {
-            tracing::warn!(target: "steadfast", queue, waiting, "jobs wait in a queue that this process does not declare");
-        }
-        drop(running);
-        tokio::time::sleep(Duration::from_secs(300)).await;
-    }
-}
-
-fn cannot_listen(place: &Place, address: SocketAddr, error: &io::Error) -> Exit {
-    Exit::failure(match error.kind() {
-        ErrorKind::AddrInUse => {
-            format!("{place} is {address}, which is in use; stop what listens there, or choose another port")
-        }
-        _ => format!("{place} is {address}, where this process cannot listen ({error}); choose another address"),
-    })
 }

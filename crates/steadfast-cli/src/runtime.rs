@@ -1,4 +1,4 @@
-//! The runtime that the commands run on, and the signals that stop them.
+//! The runtime that the commands run on, and the signals that they obey.
 
 use std::io::{self};
 
@@ -21,6 +21,11 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T, Exit>>) -> Result
     // A name lookup cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
     result
+}
+
+/// The signal that asks for a reload.
+pub(crate) fn hangups() -> io::Result<Signal> {
+    signal(SignalKind::hangup())
 }
 
 pub(crate) struct StopSignals([Signal; 2]);

@@ -69,13 +69,12 @@ pub(crate) fn run(flags: Flags) -> Result<(), Exit> {
 fn take_route(scenario: &mut Scenario, file: &Path, name: &str) -> Result<(), Exit> {
     let config = Config::load(file)?;
     let (outbound, inbound) = (config.outbound.iter().map(|it| &it.value), config.inbound.iter().map(|it| &it.value));
-    if let Some(route) = outbound.clone().find(|route| route.policy.settings().name == name) {
-        (scenario.settings, scenario.endpoints) =
-            (route.policy.settings().clone(), route.upstream.origins.len() as u32);
+    if let Some(route) = outbound.clone().find(|route| route.policy.name == name) {
+        (scenario.settings, scenario.endpoints) = (route.policy.clone(), route.upstream.origins.len() as u32);
     } else if let Some(route) = inbound.clone().find(|route| route.name == name) {
         scenario.guard = Some(route.max_in_flight);
     } else {
-        let names = outbound.map(|route| &*route.policy.settings().name).chain(inbound.map(|route| &*route.name));
+        let names = outbound.map(|route| &*route.policy.name).chain(inbound.map(|route| &*route.name));
         return Err(Exit::usage(format!(
             "{} has no such route; it has: {}",
             file.display(),

@@ -10,7 +10,8 @@ use steadfast_http::{Guard, Rules};
 const NAMES: &str = "retry-count x-stainless-retry-count grpc-previous-rpc-attempts x-envoy-attempt-count request-timeout-ms \
     grpc-timeout x-envoy-expected-rq-timeout-ms idempotency-key x-should-retry stripe-should-retry grpc-retry-pushback-ms \
     retry-after retry-after-ms date grpc-status content-type steadfast-call host connection keep-alive upgrade te \
-    transfer-encoding content-length via traceparent x-request-id";
+    transfer-encoding content-length via traceparent x-request-id location link refresh set-cookie max-forwards \
+    steadfast-timeout-starts";
 
 fn read(input: &[u8]) -> HeaderMap {
     let names: Vec<_> = NAMES.split_whitespace().collect();

@@ -1,7 +1,8 @@
-//! Reads a body into memory, within limits.
+//! Reads a body into memory, within limits of its own and the budget for kept bodies.
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -9,9 +10,14 @@ use http_body::Body;
 use steadfast::internal::timeout_at;
 use tokio::time::Instant;
 
+use crate::kept_bodies::{SMALL, WholeRoom};
+
+/// While other bodies wait for memory, one that brings less than [`SMALL`] in this time is given up.
+const STALL_TIME: Duration = Duration::from_secs(2);
+
 /// What was read of a body.
 pub struct Buffered {
-    /// Its bytes so far.
+    /// Its bytes so far. They count towards the budget until the last clone is dropped.
     pub bytes: Bytes,
     /// Its trailers.
     pub trailers: Option<HeaderMap>,
@@ -20,36 +26,104 @@ pub struct Buffered {
 }
 
 /// Why the reading of a body ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     /// The body ended.
     Whole,
     /// It is over the limit.
     TooLarge,
-    /// The time ran out.
+    /// The time ran out, or it stalled while others waited for its memory.
     TooSlow,
+    /// The budget for kept bodies had no room for it in time.
+    NoRoom,
     /// It failed.
     Broken,
 }
 
-/// Reads a body until it ends or passes a limit. What was not read is still in it.
+/// Reads a request's body until it ends or passes a limit. What was not read is still in it.
 pub async fn buffer<B: Body<Data = Bytes> + Unpin>(body: &mut B, limit: usize, until: Instant) -> Buffered {
-    let (mut bytes, mut trailers) = (Vec::new(), None);
-    let read = async {
-        loop {
-            if body.size_hint().lower().saturating_add(bytes.len() as u64) > limit as u64 {
-                return End::TooLarge;
+    read(body, limit, until, WhenFull::Wait).await
+}
+
+/// As [`buffer`], for the answer to work that has been done. It is counted, but is never lost for want of room.
+pub async fn buffer_answer<B: Body<Data = Bytes> + Unpin>(body: &mut B, limit: usize, until: Instant) -> Buffered {
+    read(body, limit, until, WhenFull::GoOn).await
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum WhenFull {
+    Wait,
+    GoOn,
+}
+
+#[derive(Default)]
+struct Kept {
+    bytes: Vec<u8>,
+    room: WholeRoom,
+}
+
+impl AsRef<[u8]> for Kept {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Kept {
+    /// Says whether there was room. The chunk is kept in any case, since the body may yet be passed on.
+    async fn push(&mut self, chunk: &[u8], most: usize, until: Instant, when_full: WhenFull) -> bool {
+        let needed = self.bytes.len() + chunk.len();
+        let mut has_room = true;
+        if needed > self.room.size() {
+            match when_full {
+                WhenFull::Wait => has_room = timeout_at(until, self.room.grow(needed, most)).await.unwrap_or(false),
+                WhenFull::GoOn => self.room.set_size(needed.max(self.room.size() * 2).min(most)),
             }
-            match poll_fn(|cx| Pin::new(&mut *body).poll_frame(cx)).await {
-                Some(Ok(frame)) => match frame.into_data() {
-                    Ok(chunk) => bytes.extend_from_slice(&chunk),
-                    Err(frame) => trailers = frame.into_trailers().ok(),
-                },
-                Some(Err(_)) => return End::Broken,
-                None => return End::Whole,
+            self.bytes.reserve_exact(self.room.size().max(needed) - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(chunk);
+        has_room
+    }
+}
+
+async fn read<B>(body: &mut B, limit: usize, until: Instant, when_full: WhenFull) -> Buffered
+where
+    B: Body<Data = Bytes> + Unpin,
+{
+    let (mut kept, mut trailers) = (Kept::default(), None);
+    let (mut progressed_at, mut length_then) = (Instant::now(), 0);
+    let end = loop {
+        if body.size_hint().lower().saturating_add(kept.bytes.len() as u64) > limit as u64 {
+            break End::TooLarge;
+        }
+        let next_frame = poll_fn(|cx| Pin::new(&mut *body).poll_frame(cx));
+        let Ok(frame) = timeout_at(until.min(progressed_at + STALL_TIME), next_frame).await else {
+            if Instant::now() >= until || (when_full == WhenFull::Wait && kept.room.is_in_the_way()) {
+                break End::TooSlow;
             }
+            (progressed_at, length_then) = (Instant::now(), kept.bytes.len());
+            continue;
+        };
+        let chunk = match frame.map(|frame| frame.map(http_body::Frame::into_data)) {
+            Some(Ok(Ok(chunk))) => chunk,
+            Some(Ok(Err(frame))) => {
+                trailers = frame.into_trailers().ok();
+                continue;
+            }
+            Some(Err(_)) => break End::Broken,
+            None => break End::Whole,
+        };
+        let length = kept.bytes.len() + chunk.len();
+        let rest = body.size_hint().upper().and_then(|rest| usize::try_from(rest).ok()).unwrap_or(limit);
+        let (most, room_before) = (length.saturating_add(rest).min(limit).max(length), kept.room.size());
+        if !kept.push(&chunk, most, until, when_full).await {
+            break End::NoRoom;
+        }
+        // A body that has just been given room may have waited for it, which is no stall of its sender's.
+        if length >= length_then + SMALL || kept.room.size() > room_before {
+            (progressed_at, length_then) = (Instant::now(), length);
         }
     };
-    let end = timeout_at(until, read).await.unwrap_or(End::TooSlow);
-    Buffered { bytes: bytes.into(), trailers, end }
+    kept.bytes.shrink_to_fit();
+    kept.room.set_size(kept.bytes.len());
+    Buffered { bytes: Bytes::from_owner(kept), trailers, end }
 }

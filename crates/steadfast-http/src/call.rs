@@ -2,11 +2,12 @@
 
 use std::borrow::Borrow;
 use std::task::Context;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response, request};
 use http_body::Body;
-use steadfast::internal::{Ending, EndpointId, Health, Operation, Safety, Turn, Waits};
+use steadfast::internal::{Ending, EndpointId, Health, Operation, OwnTimes, Safety, Turn, Waits};
 use steadfast::{Stop, Verdict};
 use tokio::time::Instant;
 
@@ -30,6 +31,11 @@ pub trait Transport<B> {
 
     /// What an error means.
     fn failure(&self, error: &Self::Error) -> Failure;
+
+    /// What the caller is told of an error.
+    fn problem(&self, error: &Self::Error) -> Problem {
+        self.failure(error).problem()
+    }
 
     /// An error in a few words, for the log. It must hold no secret.
     fn cause(&self, error: &Self::Error) -> String {
@@ -61,6 +67,7 @@ pub struct HttpCall<R, B, T> {
     /// Why the latest attempt got no answer.
     failure: Option<Failure>,
     waits: Waits,
+    own_times: OwnTimes,
 }
 
 /// How an HTTP call ended.
@@ -92,6 +99,23 @@ impl<R: Borrow<Rules>, B: Body, T> HttpCall<R, B, T> {
         Self { waits, ..self }
     }
 
+    /// The same call, for a caller that waits this long once it has sent the request's body.
+    #[must_use]
+    pub fn due_after_body(mut self, time: Option<Duration>) -> Self {
+        self.own_times.caller_waits_after_input = time;
+        self
+    }
+
+    /// The same call, with this time for its answer to begin in place of the policy's, since it may be a stream.
+    #[must_use]
+    pub fn quiet_for(mut self, time: Option<Duration>) -> Self {
+        if time.is_some() {
+            self.exchange.tell_only_the_callers_time();
+        }
+        self.own_times.may_be_quiet_for = time;
+        self
+    }
+
     /// Another handle on its request body.
     pub fn upload(&self) -> Upload<B> {
         self.upload.share()
@@ -100,7 +124,15 @@ impl<R: Borrow<Rules>, B: Body, T> HttpCall<R, B, T> {
     pub(crate) fn of(exchange: Exchange<R>, request: Request<B>, transport: T) -> Self {
         let (head, body) = request.into_parts();
         let upload = Upload::new(body, exchange.replay_limit());
-        Self { upload, exchange, head, transport, failure: None, waits: Waits::IfAwayOrSilent }
+        Self {
+            upload,
+            exchange,
+            head,
+            transport,
+            failure: None,
+            waits: Waits::IfAwayOrSilent,
+            own_times: OwnTimes::default(),
+        }
     }
 }
 
@@ -159,8 +191,11 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
             }
             other => other.and_then(Result::err),
         };
-        let problem =
-            failure.map_or_else(|| Problem::not_admitted(ending.stop.unwrap_or(Stop::Permanent)), Failure::problem);
+        let problem = match (failure, &error) {
+            (Some(failure), Some(error)) if failure == self.transport.failure(error) => self.transport.problem(error),
+            (Some(failure), _) => failure.problem(),
+            (None, _) => Problem::not_admitted(ending.stop.unwrap_or(Stop::Permanent)),
+        };
         let mut response = problem.response(self.exchange.grpc);
         self.exchange.conclude(response.headers_mut(), &ending, Some(problem.name));
         Concluded { response, unanswered: Some(ending.with_output(error)), failure, upload }
@@ -183,6 +218,10 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
 
     fn awaits_input(&self) -> bool {
         self.upload.awaits_caller()
+    }
+
+    fn own_times(&self) -> OwnTimes {
+        self.own_times
     }
 
     fn waits(&self) -> Waits {

@@ -3,13 +3,23 @@
 use std::error::Error;
 use std::io::{self, ErrorKind};
 
-use crate::failure::{Failure, causes};
+use crate::failure::{Failure, causes, is_shortage};
 
 /// Whether an HTTP/2 server said that it did not process the stream.
 pub fn is_unprocessed(error: &(dyn Error + 'static)) -> bool {
     // h2 gives a remote GOAWAY only to the streams above the last one that the server accepted.
     let refused = |error: &h2::Error| error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM);
     error.downcast_ref::<h2::Error>().is_some_and(|error| error.is_remote() && refused(error))
+}
+
+/// Whether an HTTP/2 server said that it takes no further streams on this connection.
+pub fn is_going_away(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref().is_some_and(h2::Error::is_go_away)
+}
+
+/// Whether an HTTP/2 server ended this one stream, with a reason of its own, and kept the connection.
+pub fn is_stream_reset(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref::<h2::Error>().is_some_and(|error| error.is_remote() && error.is_reset())
 }
 
 /// Whether one side did not accept the other's certificate, if this is an error of TLS.
@@ -38,6 +48,9 @@ pub(crate) fn failure(error: &(dyn Error + 'static)) -> Failure {
     // The client's TLS may not be ours. Then all that shows is the kind which rustls gives to each of its errors.
     if causes(error).find_map(is_bad_certificate).unwrap_or(connecting && io_kind(ErrorKind::InvalidData)) {
         return Failure::Certificate;
+    }
+    if connecting && is_shortage(error) {
+        return Failure::Shortage;
     }
     if connecting || io_kind(ErrorKind::ConnectionRefused) {
         return Failure::Connect;

@@ -9,7 +9,11 @@ use steadfast::Verdict;
 use steadfast::internal::{Ending, Kind, Presence, Rejection, Safety, Turn};
 use tokio::time::Instant;
 
-use crate::headers::{CALL_TOKEN, PROXY_STATUS, REFUSED, REQUEST_TIMEOUT_MS, RETRY_COUNT, SHOULD_RETRY, millis};
+use crate::header_values::has;
+use crate::headers::{
+    AFTER_BODY, CALL_TOKEN, PROXY_STATUS, REFUSED, REQUEST_TIMEOUT_MS, RETRY_COUNT, SHOULD_RETRY, STRIPE_SHOULD_RETRY,
+    TIMEOUT_STARTS, millis,
+};
 use crate::{Rules, grpc};
 
 /// One call, as HTTP sees it.
@@ -26,6 +30,8 @@ pub(crate) struct Exchange<R> {
     /// little later than this hop's own, so that a timeout is seen here as one, and not as the server's cancellation.
     stream_deadline: Option<Instant>,
     tells_time: bool,
+    /// Whether the time that it tells stands still while the request's body is being sent.
+    time_starts_after_body: bool,
 }
 
 impl<R: Borrow<Rules>> Exchange<R> {
@@ -41,7 +47,18 @@ impl<R: Borrow<Rules>> Exchange<R> {
         let tells_time = is_short(length) || grpc || caller_deadline.is_some();
         let stream_deadline =
             grpc.then(|| grpc::timeout(headers)).flatten().map(|time| Instant::now() + (time - time / 20));
-        Self { rules, safety, grpc, retries: true, token, caller_deadline, stream_deadline, tells_time }
+        let time_starts_after_body = length != Some(0) && caller_deadline.is_none();
+        Self {
+            rules,
+            safety,
+            grpc,
+            retries: true,
+            token,
+            caller_deadline,
+            stream_deadline,
+            tells_time,
+            time_starts_after_body,
+        }
     }
 
     pub(crate) fn of<B: Body>(rules: R, request: &Request<B>, caller_deadline: Option<Instant>) -> Self {
@@ -55,12 +72,17 @@ impl<R: Borrow<Rules>> Exchange<R> {
         Self { retries: false, token: None, safety: Safety::UntilSent, ..self }
     }
 
+    /// A stream has no time to tell, unless its caller gave it a deadline.
+    pub(crate) fn tell_only_the_callers_time(&mut self) {
+        self.tells_time = self.caller_deadline.is_some();
+    }
+
     pub(crate) fn caller_has_given_up(&self) -> bool {
         self.caller_deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
     pub(crate) fn replay_limit(&self) -> usize {
-        if self.retries { self.rules.borrow().replay_limit } else { 0 }
+        self.rules.borrow().replay_limit
     }
 
     /// Writes an attempt's count and time on its request.
@@ -71,6 +93,11 @@ impl<R: Borrow<Rules>> Exchange<R> {
         }
         if self.tells_time {
             headers.insert(REQUEST_TIMEOUT_MS, millis(turn.time_left));
+            if self.time_starts_after_body {
+                headers.insert(TIMEOUT_STARTS, HeaderValue::from_static(AFTER_BODY));
+            } else if has(headers, &TIMEOUT_STARTS) {
+                headers.remove(TIMEOUT_STARTS);
+            }
         }
         if let Some(token) = &self.token {
             headers.insert(CALL_TOKEN, token.clone());
@@ -119,9 +146,9 @@ impl<R: Borrow<Rules>> Exchange<R> {
     }
 }
 
-/// Whether a body of this length takes no time to speak of. The timeout does not run while a body flows, so for any
-/// other the time left is not known in advance.
-fn is_short(length: Option<u64>) -> bool {
+/// Whether a body of this length usually takes no time to speak of. The timeout does not run while a body flows, and a
+/// receiver that does not know that would cut any other short.
+pub(crate) fn is_short(length: Option<u64>) -> bool {
     length.is_some_and(|length| length <= Rules::DEFAULT_REPLAY_LIMIT as u64)
 }
 
@@ -142,9 +169,11 @@ fn add_proxy_status(headers: &mut HeaderMap, parameters: &str) {
     }
 }
 
-/// Tells every layer above not to retry.
+/// Tells every layer above not to retry, in each spelling that clients know.
 pub fn mark_dont_retry(headers: &mut HeaderMap) {
-    headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+    for name in [SHOULD_RETRY, STRIPE_SHOULD_RETRY] {
+        headers.insert(name, HeaderValue::from_static("false"));
+    }
     if headers.contains_key(grpc::STATUS) {
         headers.insert(grpc::PUSHBACK, HeaderValue::from_static("-1"));
     }

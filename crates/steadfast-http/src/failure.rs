@@ -24,6 +24,10 @@ pub enum Failure {
     NotSent,
     /// The connection ended after the request may have left.
     Lost,
+    /// The answer was not HTTP, or was over a limit.
+    BadAnswer,
+    /// This process was short of open files or of memory, and sent nothing.
+    Shortage,
     /// No answer came in time.
     Timeout,
     /// The caller's request body broke off.
@@ -42,6 +46,8 @@ impl Failure {
             // A port forwarder with nothing behind it, such as Docker's, accepts a connection and then closes it.
             Self::Handshake | Self::NotSent => Verdict::REFUSED.with_presence(Presence::Unavailable),
             Self::Lost => Verdict::UNAVAILABLE,
+            Self::BadAnswer => Verdict::PERMANENT.with_health(Health::Fault),
+            Self::Shortage => Verdict::REFUSED.with_health(Health::Unknown),
             Self::Timeout => Verdict::TRANSIENT.with_presence(Presence::Unknown),
             // No retry mends a certificate, but an endpoint with a bad one should yield to its peers.
             Self::Certificate => Verdict::PERMANENT.with_health(Health::Declined),
@@ -66,6 +72,14 @@ impl Failure {
             }
             Self::NotSent => (502, "connection_terminated", "the connection ended before the request was sent"),
             Self::Lost => (502, "connection_terminated", "the connection was lost; the request may have taken effect"),
+            Self::BadAnswer => (
+                502,
+                "http_protocol_error",
+                "the upstream's answer is malformed or over a limit; the request may have taken effect",
+            ),
+            Self::Shortage => {
+                (503, "connection_limit_reached", "steadfast is short of open files or of memory; nothing was done")
+            }
             Self::Timeout => {
                 (504, "http_response_timeout", "no answer came in time; the request may have taken effect")
             }
@@ -75,6 +89,12 @@ impl Failure {
         };
         Problem::new(status, name, detail)
     }
+}
+
+/// Whether an error comes of this process's own lack of open files or of memory, which says nothing of the other side.
+pub fn is_shortage(error: &(dyn Error + 'static)) -> bool {
+    let mut codes = causes(error).filter_map(|cause| cause.downcast_ref::<std::io::Error>()?.raw_os_error());
+    codes.any(|code| matches!(code, libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
 }
 
 /// An error and all that caused it. `io::Error::source` skips the error that it wraps, and this does not.

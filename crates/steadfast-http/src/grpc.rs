@@ -17,6 +17,8 @@ const UNKNOWN: u8 = 2;
 const INVALID_ARGUMENT: u8 = 3;
 const DEADLINE_EXCEEDED: u8 = 4;
 const RESOURCE_EXHAUSTED: u8 = 8;
+const ABORTED: u8 = 10;
+const UNIMPLEMENTED: u8 = 12;
 const INTERNAL: u8 = 13;
 pub(crate) const UNAVAILABLE: u8 = 14;
 const DATA_LOSS: u8 = 15;
@@ -44,6 +46,7 @@ pub fn status_of<B>(response: &http::Response<B>) -> u16 {
     match error_code(response.headers()) {
         Some(UNAUTHENTICATED) => 401,
         Some(PERMISSION_DENIED) => 403,
+        Some(ABORTED) => 409,
         Some(RESOURCE_EXHAUSTED) => 429,
         Some(UNAVAILABLE) => 503,
         _ => response.status().as_u16(),
@@ -54,10 +57,19 @@ pub(crate) fn code_for(status: StatusCode) -> u8 {
     match status.as_u16() {
         408 | 504 => DEADLINE_EXCEEDED,
         502 | 503 => UNAVAILABLE,
-        413 => RESOURCE_EXHAUSTED,
+        403 => PERMISSION_DENIED,
+        404 => UNIMPLEMENTED,
+        409 => ABORTED,
+        413 | 431 => RESOURCE_EXHAUSTED,
         400..500 => INVALID_ARGUMENT,
         _ => INTERNAL,
     }
+}
+
+/// The end of a stream whose server has gone, as a client that was connected to it would report it.
+pub fn unavailable_trailers() -> HeaderMap {
+    let message = HeaderValue::from_static("the connection to the upstream was lost, or the upstream fell silent");
+    HeaderMap::from_iter([(STATUS, u16::from(UNAVAILABLE).into()), (MESSAGE, message)])
 }
 
 pub(crate) fn timeout(headers: &HeaderMap) -> Option<Duration> {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Request, Response};
 use steadfast::Stop;
-use steadfast::internal::{GuardSize, Rejection, keep_a_tenth};
+use steadfast::internal::{GuardSize, Rejection};
 use tokio::time::Instant;
 
+use crate::caller_times::CallerTimes;
 use crate::exchange::mark_dont_retry;
 use crate::headers::{REFUSED, drop_counts_and_times, retry_count, sender_waits, take_token};
 use crate::problem::Problem;
@@ -57,7 +58,7 @@ pub struct Admitted {
     /// Its place.
     pub slot: Slot,
     /// When its answer is due.
-    pub deadline: Option<Instant>,
+    pub times: CallerTimes,
     /// Proves to its caller that it did no work.
     pub refusal: NoWork,
 }
@@ -110,6 +111,13 @@ impl Guard {
         Self { shared: Arc::new(Shared::new(size)), trust_caller: true }
     }
 
+    /// Gives it and its clones another size.
+    #[doc(hidden)]
+    pub fn resize(&self, size: GuardSize) {
+        let now = self.shared.time(Instant::now());
+        self.shared.locked(|state| state.rules.resize(size, now));
+    }
+
     /// With `false`, for a public edge, the caller's counting and timing headers are dropped. Default: `true`.
     #[must_use]
     pub fn trust_caller(self, trust_caller: bool) -> Self {
@@ -152,8 +160,8 @@ impl Guard {
         });
         match arrived {
             Some(Ok(visit)) => {
-                let deadline = waits.map(|waits| instant + keep_a_tenth(waits));
-                Ok(Admitted { slot: Slot::new(self.shared.clone(), visit), deadline, refusal })
+                let times = if waits.is_some() { CallerTimes::of(headers) } else { CallerTimes::default() };
+                Ok(Admitted { slot: Slot::new(self.shared.clone(), visit), times, refusal })
             }
             Some(Err(rejection)) => Err(refusal.reject(rejection, grpc::is_grpc(headers)).into()),
             None => Err(Problem::not_admitted(Stop::Deadline).response(grpc::is_grpc(headers)).into()),

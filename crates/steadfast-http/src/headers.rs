@@ -15,6 +15,11 @@ use crate::problem::Problem;
 pub const RETRY_COUNT: HeaderName = HeaderName::from_static("retry-count");
 /// How long the sender will wait.
 pub const REQUEST_TIMEOUT_MS: HeaderName = HeaderName::from_static("request-timeout-ms");
+/// Says that `Request-Timeout-Ms` counts from the end of the request's body.
+pub(crate) const TIMEOUT_STARTS: HeaderName = HeaderName::from_static("steadfast-timeout-starts");
+pub(crate) const AFTER_BODY: &str = "after-body";
+/// A service's word that it did no work, which frees the request's key.
+pub const RELEASE_KEY: HeaderName = HeaderName::from_static("steadfast-release-key");
 /// The caller's key for one operation.
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 /// Whether the server wants a retry.
@@ -32,7 +37,7 @@ pub const REFUSED: HeaderName = HeaderName::from_static("steadfast-refused");
 const STAINLESS_COUNT: HeaderName = HeaderName::from_static("x-stainless-retry-count");
 const ENVOY_COUNT: HeaderName = HeaderName::from_static("x-envoy-attempt-count");
 const ENVOY_TIMEOUT: HeaderName = HeaderName::from_static("x-envoy-expected-rq-timeout-ms");
-const STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
+pub(crate) const STRIPE_SHOULD_RETRY: HeaderName = HeaderName::from_static("stripe-should-retry");
 const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 
 /// No header can ask for a longer time than this, which keeps every sum with a clock in range.
@@ -49,12 +54,30 @@ pub fn retry_count(headers: &HeaderMap) -> u64 {
     from_zero.or_else(|| number(headers, &ENVOY_COUNT)?.checked_sub(1)).unwrap_or(0)
 }
 
-/// How long the sender of a request will wait.
+/// The least time that the sender of a request will wait, from whenever that time counts.
 pub fn sender_waits(headers: &HeaderMap) -> Option<Duration> {
-    let ours = number(headers, &REQUEST_TIMEOUT_MS).map(Duration::from_millis);
+    waits_from_now(headers).into_iter().chain(waits_after_body(headers)).min()
+}
+
+/// How long the sender will wait, however long it takes to send the request's body.
+pub(crate) fn waits_from_now(headers: &HeaderMap) -> Option<Duration> {
+    let ours = milliseconds(headers, &REQUEST_TIMEOUT_MS).filter(|_| !starts_after_body(headers));
+    ours.into_iter().chain(grpc::timeout(headers).map(|time| time.min(LONGEST))).min()
+}
+
+/// How long the sender will wait once it has sent the whole request, which is when Envoy's timeout starts.
+pub(crate) fn waits_after_body(headers: &HeaderMap) -> Option<Duration> {
+    let ours = starts_after_body(headers).then(|| milliseconds(headers, &REQUEST_TIMEOUT_MS)).flatten();
     // To Envoy, 0 means no limit.
-    let envoy = number(headers, &ENVOY_TIMEOUT).filter(|&ms| ms > 0).map(Duration::from_millis);
-    [ours, envoy, grpc::timeout(headers)].into_iter().flatten().min().map(|time| time.min(LONGEST))
+    ours.into_iter().chain(milliseconds(headers, &ENVOY_TIMEOUT).filter(|time| !time.is_zero())).min()
+}
+
+fn starts_after_body(headers: &HeaderMap) -> bool {
+    text(headers, &TIMEOUT_STARTS) == Some(AFTER_BODY)
+}
+
+fn milliseconds(headers: &HeaderMap, name: &HeaderName) -> Option<Duration> {
+    number(headers, name).map(|ms| Duration::from_millis(ms).min(LONGEST))
 }
 
 /// Ties a request's token to the host that it is sent to, so that it is void if a service forwards it to another.
@@ -84,7 +107,7 @@ pub(crate) fn drop_counts_and_times(headers: &mut HeaderMap) {
 
 /// Drops every timing header.
 pub fn drop_times(headers: &mut HeaderMap) {
-    for name in [REQUEST_TIMEOUT_MS, ENVOY_TIMEOUT, grpc::TIMEOUT] {
+    for name in [REQUEST_TIMEOUT_MS, TIMEOUT_STARTS, ENVOY_TIMEOUT, grpc::TIMEOUT] {
         headers.remove(name);
     }
 }

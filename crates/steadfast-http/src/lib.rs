@@ -64,6 +64,7 @@
 mod answer;
 mod buffer;
 mod call;
+mod caller_times;
 #[cfg(feature = "internal-client")]
 mod client_error;
 #[cfg(feature = "tower")]
@@ -75,6 +76,7 @@ mod guard;
 mod header_values;
 mod headers;
 mod holding;
+mod kept_bodies;
 mod middleware;
 mod problem;
 mod replay;
@@ -87,6 +89,8 @@ mod slot;
 #[cfg(feature = "internal-tls")]
 mod tls;
 mod tls_files;
+#[cfg(feature = "internal-tls")]
+mod tls_verifier;
 #[cfg(feature = "internal-tls")]
 mod tls_watch;
 
@@ -106,19 +110,21 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::buffer::{Buffered, End, buffer};
+    pub use crate::buffer::{Buffered, End, buffer, buffer_answer};
     pub use crate::call::{Concluded, HttpCall, Transport};
+    pub use crate::caller_times::CallerTimes;
     #[cfg(all(feature = "internal-client", feature = "internal-tls"))]
     pub use crate::client_error::is_bad_certificate;
     #[cfg(feature = "internal-client")]
-    pub use crate::client_error::is_unprocessed;
+    pub use crate::client_error::{is_going_away, is_stream_reset, is_unprocessed};
     pub use crate::exchange::{explain, mark_dont_retry};
-    pub use crate::failure::{Failure, causes};
-    pub use crate::grpc::{is_grpc, status_of};
+    pub use crate::failure::{Failure, causes, is_shortage};
+    pub use crate::grpc::{is_grpc, status_of, unavailable_trailers};
     pub use crate::guard::{Admitted, NoWork, is_server_error, pass_up};
     pub use crate::header_values::{has, items, text};
     pub use crate::headers::*;
     pub use crate::holding::Holding;
+    pub use crate::kept_bodies::kept_body_bytes;
     pub use crate::problem::Problem;
     pub use crate::replay::Upload;
     #[cfg(feature = "reqwest")]

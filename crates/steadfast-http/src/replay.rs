@@ -4,7 +4,6 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
@@ -14,10 +13,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::BoxError;
+use crate::kept_bodies::CopyRoom;
 
-/// The most memory that all the copies in a process take together.
-pub(crate) const TOTAL_LIMIT: usize = 64 << 20;
-static TOTAL: AtomicUsize = AtomicUsize::new(0);
 /// The most of a body that is read ahead. It is also the most that HTTP/2 buffers of a body that is not being read.
 const READ_AHEAD: usize = 1 << 20;
 
@@ -52,43 +49,22 @@ struct Shared<B> {
     waiting: Option<Waker>,
     read_at: Option<Instant>,
     /// Stands for the part of a waiting call's body that its connection may be buffering.
-    unread: Option<Reserved>,
-}
-
-/// Memory that counts towards [`TOTAL_LIMIT`].
-#[derive(Default)]
-struct Reserved(usize);
-
-impl Reserved {
-    fn grow_to(&mut self, wanted: usize) -> bool {
-        let reserve = |total: usize| Some(total + wanted - self.0).filter(|&total| total <= TOTAL_LIMIT);
-        let is_granted = TOTAL.fetch_update(Relaxed, Relaxed, reserve).is_ok();
-        if is_granted {
-            self.0 = wanted;
-        }
-        is_granted
-    }
-}
-
-impl Drop for Reserved {
-    fn drop(&mut self) {
-        TOTAL.fetch_sub(self.0, Relaxed);
-    }
+    unread: Option<CopyRoom>,
 }
 
 /// The bytes of a body so far. They are copied because a small chunk can pin a large read buffer.
 #[derive(Default)]
 struct Kept {
     bytes: Vec<u8>,
-    reserved: Reserved,
+    room: CopyRoom,
 }
 
 impl Kept {
     fn push(&mut self, chunk: &[u8], limit: usize) -> bool {
         let needed = self.bytes.len() + chunk.len();
-        if needed > self.reserved.0 {
-            let wanted = needed.max(self.reserved.0 * 2).min(limit);
-            if needed > limit || !self.reserved.grow_to(wanted) {
+        if needed > self.room.size() {
+            let wanted = needed.max(self.room.size() * 2).min(limit);
+            if needed > limit || !self.room.grow_to(wanted) {
                 return false;
             }
             self.bytes.reserve_exact(wanted - self.bytes.len());
@@ -131,7 +107,12 @@ impl<B: Body<Data = Bytes>> Upload<B> {
             let kept = shared.kept.as_mut().ok_or(Unkept::NoMemory)?;
             let known_length = shared.source.size_hint().lower().saturating_add(kept.bytes.len() as u64);
             if known_length > READ_AHEAD as u64 {
-                return shared.unread.insert(Reserved(0)).grow_to(READ_AHEAD).then_some(()).ok_or(Unkept::NoMemory);
+                return shared
+                    .unread
+                    .insert(CopyRoom::default())
+                    .grow_to(READ_AHEAD)
+                    .then_some(())
+                    .ok_or(Unkept::NoMemory);
             }
             let Poll::Ready(frame) = shared.source.as_mut().poll_frame(cx) else { break };
             match frame.map(|frame| frame.map(Frame::into_data)) {
@@ -156,7 +137,7 @@ impl<B: Body<Data = Bytes>> Upload<B> {
 
 impl<B> Upload<B> {
     /// The body for the next attempt. Earlier attempts can read no further.
-    pub(crate) fn replay(&self) -> Replay<B> {
+    pub fn replay(&self) -> Replay<B> {
         let attempt = self.inspect(|shared| {
             shared.waiting.take().into_iter().for_each(Waker::wake);
             (shared.attempt, shared.unread) = (shared.attempt + 1, None);
@@ -174,7 +155,8 @@ impl<B> Upload<B> {
         self.inspect(|shared| shared.limit = 0);
     }
 
-    pub(crate) fn is_used_up(&self) -> bool {
+    /// Whether no further attempt could send it whole.
+    pub fn is_used_up(&self) -> bool {
         self.inspect(|shared| shared.kept.is_none() || shared.broke)
     }
 
@@ -322,6 +304,6 @@ mod tests {
         }
         assert_eq!(uploads.iter().filter(|upload| !upload.is_used_up()).count(), 64);
         drop(uploads);
-        assert_eq!(TOTAL.load(Relaxed), 0);
+        assert_eq!(crate::kept_bodies::kept_body_bytes(), 0);
     }
 }

@@ -7,7 +7,7 @@ use steadfast::internal::{Health, Presence, Safety};
 use steadfast::{InvalidSetting, Verdict};
 
 use crate::grpc;
-use crate::headers::{idempotency_key, retry_after, should_retry};
+use crate::headers::{IDEMPOTENCY_KEY, idempotency_key, retry_after, should_retry};
 
 /// HTTP's part of a policy: what is retried. How often and how soon is the [`Policy`](steadfast::Policy)'s part.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl Rules {
                 return Err(InvalidSetting::new(setting, format!("has {status}; use statuses from 400 to 599")));
             }
         }
-        if self.replay_limit > crate::replay::TOTAL_LIMIT {
+        if self.replay_limit > crate::kept_bodies::HALF {
             return Err(InvalidSetting::new("replay_limit", "is over the 64MiB that all requests share; lower it"));
         }
         let is_method = |name: &str| matches!(name.split('/').collect::<Vec<_>>()[..], ["", service, method] if !service.is_empty() && !method.is_empty());
@@ -89,6 +89,19 @@ impl Rules {
                 RetryWrites::Always => true,
             };
         if repeatable { Safety::Repeatable } else { Safety::AtMostOnce }
+    }
+
+    /// Whether a request may begin a gRPC stream, whose server need not send its headers before its first message.
+    ///
+    /// Nothing on the wire tells a stream from a single call. One is taken for a single call if it has a key, if its
+    /// method is named in full as safe to repeat, or if its whole service is and it has a deadline, as few streams do.
+    #[doc(hidden)]
+    pub fn may_be_grpc_stream(&self, path: &str, headers: &HeaderMap) -> bool {
+        let is_single = |name: &String| match name.strip_suffix('*') {
+            Some(service) => path.starts_with(service) && grpc::timeout(headers).is_some(),
+            None => name == path,
+        };
+        grpc::is_grpc(headers) && !headers.contains_key(IDEMPOTENCY_KEY) && !self.grpc_idempotent.iter().any(is_single)
     }
 
     /// What an answer means.

@@ -3,14 +3,17 @@
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
 
-use http::{Request, Response};
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{Method, Request, Response, Version};
 use pin_project_lite::pin_project;
 use steadfast::{Context, Stop};
 use tokio::task::futures::TaskLocalFuture;
 use tokio::time::Instant;
 use tower::{Layer, Service};
 
+use crate::exchange::is_short;
 use crate::guard::{Admitted, NoWork, pass_up};
+use crate::header_values::text;
 use crate::holding::Holding;
 use crate::problem::Problem;
 use crate::slot::Slot;
@@ -46,8 +49,10 @@ impl<S: Service<Request<B>, Response = Response<A>>, B, A> Service<Request<B>> f
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let grpc = grpc::is_grpc(request.headers());
         match self.guard.admit(&mut request, 0) {
-            Ok(Admitted { slot, deadline, .. }) => {
-                let context = Context::new(deadline);
+            Ok(Admitted { slot, times, .. }) => {
+                // The end of the body cannot be seen from here, so a time that starts there is left out if it is far off.
+                let is_near = times.after_body.is_some() && is_short(declared_length(&request));
+                let context = Context::new(if is_near { times.deadline_if_body_ends() } else { times.deadline });
                 let handler = context.clone().scoped(context.clone().enter(|| self.inner.call(request)));
                 let awaits_turn = slot.had_to_wait();
                 Answering { handler: Some(handler), context, grpc, awaits_turn, slot: Some(slot), rejection: None }
@@ -121,6 +126,15 @@ impl<F: Future<Output = Result<Response<A>, E>>, A, E> Future for Answering<F, A
         pass_up(this.context.gave_up(), &mut response);
         Poll::Ready(Ok(response.map(|body| Holding::new(body, slot))))
     }
+}
+
+/// The length of a request's body, if its head says it.
+fn declared_length<B>(request: &Request<B>) -> Option<u64> {
+    let headers = request.headers();
+    let may_have_any = headers.contains_key(TRANSFER_ENCODING)
+        || (request.version() >= Version::HTTP_2
+            && matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH));
+    text(headers, &CONTENT_LENGTH).and_then(|length| length.parse().ok()).or((!may_have_any).then_some(0))
 }
 
 fn has_expired(context: &Context) -> bool {

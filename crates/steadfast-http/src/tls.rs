@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -10,6 +11,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::tls_files::TlsFiles;
+use crate::tls_verifier::ListedOrIssued;
 
 /// A TLS file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -41,8 +43,15 @@ impl TlsFiles {
     pub fn client(&self) -> Result<ClientConfig, TlsError> {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
-            .map_err(TlsError::other)?
-            .with_root_certificates(self.authorities()?.unwrap_or_else(|| SYSTEM_ROOTS.clone()));
+            .map_err(TlsError::other)?;
+        let builder = match self.listed_certificates()?.zip(self.authorities()?) {
+            Some((listed, roots)) => {
+                let by_authority = WebPkiServerVerifier::builder_with_provider(roots, PROVIDER.clone()).build();
+                let verifier = ListedOrIssued { listed, by_authority: by_authority.map_err(TlsError::other)? };
+                builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+            }
+            None => builder.with_root_certificates(SYSTEM_ROOTS.clone()),
+        };
         match &self.identity {
             Some((cert, key)) => builder.with_client_auth_cert(chain(cert)?, private_key(key)?).map_err(mismatch(key)),
             None => Ok(builder.with_no_client_auth()),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 /// Where the certificates are.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsFiles {
     /// The only authorities to trust. Without it, a client trusts the system's, and a server asks for no certificate.
     pub ca: Option<PathBuf>,

@@ -46,6 +46,13 @@ impl<T: Clone> TlsWatch<T> {
         self.current()
     }
 
+    /// Builds it anew, so that whatever the present one holds is let go once nobody uses it.
+    pub fn renew(&self) {
+        if let Ok(built) = (self.build)(&self.files) {
+            *self.current.write() = built;
+        }
+    }
+
     /// Reads the files again. Files that do not fit together, as in mid-rotation, leave the last good ones in use.
     pub fn refresh(&self) {
         let contents = self.files.contents();

@@ -1,5 +1,6 @@
 //! What has become of keyed operations, for metrics.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::Refusal;
@@ -18,8 +19,9 @@ pub(crate) enum Outcome {
 
 const NAMES: [&str; 8] = ["ran", "replayed", "in_flight", "unknown", "not_kept", "reused", "invalid", "store_error"];
 
-#[derive(Debug, Default)]
-pub(crate) struct Counters([AtomicU64; NAMES.len()]);
+/// Clones count together.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Counters(Arc<[AtomicU64; NAMES.len()]>);
 
 /// The keyed operations so far, by outcome.
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use http::{Request, Response};
 use http_body::Body;
 use steadfast::{Context, InvalidSetting, Policy};
 use steadfast_http::Answer;
-use steadfast_http::internal::{Failure, NoWork, is_grpc, is_in_flight, status_of};
+use steadfast_http::internal::{Failure, NoWork, is_grpc};
 use steadfast_store::Error;
 use steadfast_store::internal::{PATIENCE, Sql, Store, Value};
 use tokio::time::Instant;
@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::ledger::{Entry, Ledger};
 use crate::records::{CLAIM, COMPLETE, Claim, GIVE_BACK, MARK_UNKNOWN};
+use crate::release::{self, is_running_further_in, sends_elsewhere};
 use crate::request::Reading;
 use crate::stored::capture;
 use crate::{Refusal, Scope, Settings, Snapshot};
@@ -34,8 +35,14 @@ pub struct Front {
 }
 
 impl Front {
-    /// The settings must be valid.
-    pub fn new(store: Store, scope: Scope, settings: Settings, timeout: Duration) -> Result<Self, InvalidSetting> {
+    /// The settings must be valid. It goes on with the counters of its `predecessor`.
+    pub fn new(
+        store: Store,
+        scope: Scope,
+        settings: Settings,
+        timeout: Duration,
+        predecessor: Option<&Self>,
+    ) -> Result<Self, InvalidSetting> {
         let recording = Policy::with(|policy| {
             (policy.name, policy.deadline) = ("store".into(), Duration::from_secs(3600));
             (policy.attempts, policy.budget, policy.breaker, policy.max_in_flight) = (u32::MAX, None, None, 8192);
@@ -43,7 +50,8 @@ impl Front {
         })?;
         let mut undoing = recording.settings().clone();
         (undoing.deadline, undoing.max_in_flight) = (Duration::from_secs(60), 256);
-        let (undoing, ledger) = (Policy::new(undoing)?, Ledger::new(store, settings));
+        let (undoing, mut ledger) = (Policy::new(undoing)?, Ledger::new(store, settings));
+        ledger.counters = predecessor.map(|front| front.ledger.counters.clone()).unwrap_or_default();
         ledger.start_expiry();
         Ok(Self { ledger, scope, timeout, recording, undoing })
     }
@@ -64,7 +72,7 @@ impl Front {
     /// `patience` bounds only the wait for a duplicate. `tasks` gets the writes that have to outlast an outage.
     pub async fn run<A, F>(
         &self,
-        (claim, request): (Claim, Request<Bytes>),
+        (claim, request): (Box<Claim>, Request<Bytes>),
         (patience, no_work): (Option<Instant>, NoWork),
         tasks: &TaskTracker,
         forward: impl FnOnce(Request<Bytes>) -> F,
@@ -94,14 +102,21 @@ impl Front {
         };
 
         let until = Instant::now() + self.timeout;
-        let (response, failure) = forward(request).await;
-        let released =
-            settings.release_on.contains(&status_of(&response)) || is_in_flight(response.status(), response.headers());
+        let (mut response, failure) = forward(request).await;
+        let released = settings.frees_key(&response) || is_running_further_in(&response);
+        release::remove_header(response.headers_mut());
         let did_no_work = failure.map_or(released, Failure::never_left);
         let (sql, args, response) = match (did_no_work, failure) {
             (true, _) => (GIVE_BACK, claim.owning(), response.map(Answer::passed)),
             (false, Some(_)) => (MARK_UNKNOWN, claim.owning(), response.map(Answer::passed)),
+            (false, None) if sends_elsewhere(&response) => {
+                let redirect = self.ledger.keep_redirect(&claim, response, until).await;
+                (GIVE_BACK, claim.owning(), redirect.unwrap_or_else(|| Failure::Lost.problem().response(grpc)))
+            }
             (false, None) => match capture(response, settings.max_body, until).await {
+                Some((stored, response)) if settings.frees_key(&stored.ending()) => {
+                    (GIVE_BACK, claim.owning(), response)
+                }
                 Some((stored, response)) => (COMPLETE, claim.completing(settings.ttl, stored), response),
                 None => (MARK_UNKNOWN, claim.owning(), Failure::Lost.problem().response(grpc)),
             },

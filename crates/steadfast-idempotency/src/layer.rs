@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use axum::body::Body;
@@ -11,7 +12,7 @@ use http::{Request, Response};
 use sqlx::Pool;
 use steadfast::InvalidSetting;
 use steadfast_http::BoxError;
-use steadfast_http::internal::{Problem, is_grpc, is_server_error, status_of};
+use steadfast_http::internal::{Problem, is_grpc, is_server_error};
 use steadfast_store::internal::Store;
 use steadfast_store::{Database, Error, sql};
 use tokio::time::Instant;
@@ -21,11 +22,14 @@ use crate::keys::Open;
 use crate::ledger::Entry;
 use crate::lent_body::LentBody;
 use crate::records::Claim;
+use crate::release::{self, sends_elsewhere};
 use crate::request::Reading;
 use crate::settings::BODY_TIME;
 use crate::stored::capture;
 use crate::tx::Lender;
 use crate::{Keys, Scope, Settings, Snapshot};
+
+const BROKE_OFF: &str = "the answer broke off, so nothing was committed";
 
 /// A layer that runs each POST or PATCH with an `Idempotency-Key` once, in a transaction that handlers take as
 /// [`Tx`](crate::Tx). Put it inside the layer that authenticates, since a replay reaches nothing further in.
@@ -80,18 +84,33 @@ impl<DB: Database> Idempotency<DB> {
         if claim.is_none() {
             request = request.map(|unread| body.lend(unread));
         }
-        let lender = Arc::new(Lender { keys: self.keys.clone(), open: Arc::new(open.into()), body });
+        let lender =
+            Arc::new(Lender { keys: self.keys.clone(), open: Arc::new(open.into()), body, was_taken: false.into() });
         request.extensions_mut().insert(lender.clone());
-        let response = inner.call(request).await?.map(Body::new);
+        let mut response = inner.call(request).await?.map(Body::new);
 
         let Ok(open) = lender.open.try_lock().map(|mut open| open.take()) else {
             return Ok(own_error("the handler kept its Tx past its answer, so nothing was committed", grpc));
         };
-        let failed = is_server_error(&response) || self.keys.ledger.settings.release_on.contains(&status_of(&response));
+        let failed = self.rolls_back(&response);
+        release::remove_header(response.headers_mut());
+        // A handler that took the transaction may have written before it redirects, and that must not be lost.
+        if let Some((claim, _pass)) = &claim
+            && sends_elsewhere(&response)
+            && !lender.was_taken.load(Relaxed)
+        {
+            drop(open);
+            let redirect = self.keys.ledger.keep_redirect(claim, response, Instant::now() + BODY_TIME).await;
+            return Ok(redirect.map_or_else(|| own_error(BROKE_OFF, grpc), |redirect| redirect.map(Body::new)));
+        }
         Ok(match open.filter(|_| !failed) {
-            Some(open) => self.commit(open, claim.as_ref().map(|(claim, _)| claim), response, grpc).await,
+            Some(open) => self.commit(open, claim.as_ref().map(|(claim, _)| &**claim), response, grpc).await,
             None => response,
         })
+    }
+
+    fn rolls_back<B>(&self, answer: &Response<B>) -> bool {
+        is_server_error(answer) || self.keys.ledger.settings.frees_key(answer)
     }
 
     async fn commit(
@@ -104,9 +123,9 @@ impl<DB: Database> Idempotency<DB> {
         let (committed, response) = match claim {
             Some(claim) => {
                 match capture(response, self.keys.ledger.settings.max_body, Instant::now() + BODY_TIME).await {
-                    Some((stored, response)) if stored.failed_in_trailers() => return response.map(Body::new),
+                    Some((stored, response)) if self.rolls_back(&stored.ending()) => return response.map(Body::new),
                     Some((stored, response)) => (self.keys.commit(open, claim, stored).await, response.map(Body::new)),
-                    None => return own_error("the answer broke off, so nothing was committed", grpc),
+                    None => return own_error(BROKE_OFF, grpc),
                 }
             }
             None => {

@@ -26,7 +26,7 @@ impl LentBody {
         let read = buffer(&mut body, limit, tokio::time::Instant::now() + BODY_TIME).await;
         *self.0.lock() = Body::new(match read.end {
             End::Whole => Answer::own(read.bytes).with_trailers(read.trailers),
-            End::TooLarge => Answer::resumed(read.bytes, body),
+            End::TooLarge | End::NoRoom => Answer::resumed(read.bytes, body),
             End::TooSlow => return Err(Failure::UploadStalled),
             End::Broken => return Err(Failure::UploadBroke),
         });

@@ -29,6 +29,7 @@
 // With no database, a store cannot be made.
 #![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(unused, unreachable_code))]
 
+mod canonical;
 mod counters;
 mod front;
 mod gate;
@@ -41,6 +42,7 @@ mod lent_body;
 mod operator;
 mod records;
 mod refusal;
+mod release;
 mod request;
 mod settings;
 mod stored;

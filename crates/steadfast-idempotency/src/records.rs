@@ -15,12 +15,12 @@ const MAX_SCOPE: usize = 255;
 /// Takes a key that is free or has expired, in one atomic step. On PostgreSQL an insert would wait, with its connection,
 /// for another transaction that has inserted the same key. The advisory lock turns that wait into "not claimed".
 pub const CLAIM: Sql = sql!(
-    "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, request, created_at, held_until)
-     SELECT $1, $2, $3, $4, $5," (from_utf8 "$6") "," now "," now "+ $7
+    "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, request, created_at, held_until, meaning)
+     SELECT $1, $2, $3, $4, $5," (from_utf8 "$6") "," now "," now "+ $7, $8
      WHERE" ["true", "pg_try_advisory_xact_lock(hashtextextended($1 || chr(10) || $2 || chr(10) || $3, 'steadfast_keys'::regclass::oid::bigint))"]
     "ON CONFLICT (key, scope, namespace) DO UPDATE
      SET request = excluded.request, fingerprint = excluded.fingerprint, owner = excluded.owner, created_at = excluded.created_at,
-         held_until = excluded.held_until, expires_at = NULL, status = NULL, headers = NULL, body = NULL, trailers = NULL
+         meaning = excluded.meaning, held_until = excluded.held_until, expires_at = NULL, status = NULL, headers = NULL, body = NULL, trailers = NULL
      WHERE steadfast_keys.expires_at <= excluded.created_at
      RETURNING 1"
 );
@@ -32,7 +32,7 @@ pub const COMPLETE: Sql = sql!(
      WHERE key = $1 AND scope = $2 AND namespace = $3 AND owner = $4"
 );
 
-/// As [`COMPLETE`], in the transaction that made the claim. An UPDATE would read the index, and at the serializable level
+/// As [`COMPLETE`], in the transaction that made the claim, or with no claim at all. An UPDATE would read the index, and at the serializable level
 /// that makes transactions with neighbouring keys fail each other.
 pub(crate) const COMPLETE_OWN: Sql = sql!(
     "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, created_at, expires_at, status, headers, body, trailers)
@@ -50,7 +50,7 @@ pub(crate) const MARK_UNKNOWN: Sql =
     sql!("UPDATE steadfast_keys SET held_until = 0 WHERE key = $1 AND scope = $2 AND namespace = $3 AND owner = $4");
 
 const FIND: Sql = sql!(
-    "SELECT fingerprint, held_until -" now "AS held_for, status, headers, body, trailers FROM steadfast_keys
+    "SELECT fingerprint, meaning, held_until -" now "AS held_for, status, headers, body, trailers FROM steadfast_keys
      WHERE key = $1 AND scope = $2 AND namespace = $3 AND (expires_at IS NULL OR expires_at >" now ")"
 );
 
@@ -67,6 +67,8 @@ pub struct Claim {
     scope: String,
     namespace: String,
     fingerprint: [u8; 32],
+    /// The digest of the request's canonical form, if it has one.
+    pub(crate) canonical: Option<[u8; 32]>,
     /// The method and the path, if it is HTTP.
     pub(crate) request: Option<String>,
     owner: i64,
@@ -90,6 +92,7 @@ impl Claim {
             key,
             scope,
             namespace: namespace.into(),
+            canonical: None,
             request: None,
             fingerprint: digest(request),
             owner: fastrand::i64(..),
@@ -98,7 +101,30 @@ impl Claim {
 
     /// The same for all of its duplicates.
     pub(crate) fn id(&self) -> [u8; 32] {
-        digest(&[self.key.as_str().as_bytes(), self.scope.as_bytes(), &self.fingerprint])
+        digest(&[self.key.as_str().as_bytes(), self.scope.as_bytes(), &self.canonical.unwrap_or(self.fingerprint)])
+    }
+
+    /// What is stored beside `fingerprint` for a request with this one's canonical form. It covers the fingerprint,
+    /// because a process of an earlier release leaves it as it is when it gives an expired key to a new request.
+    fn meaning_beside(&self, fingerprint: &[u8]) -> Option<Vec<u8>> {
+        self.canonical.map(|canonical| digest(&[&canonical, fingerprint]).into())
+    }
+
+    /// Where the redirect that this request got is kept, under a key of its own.
+    ///
+    /// The real key goes on to the request at the new address. A retry of the whole operation begins at the old address
+    /// again, and must be sent on and not refused.
+    pub(crate) fn for_redirect(&self) -> Option<Self> {
+        let id = self.id();
+        Some(Self {
+            key: format!("redirect-{}", hex::encode(id)).parse().ok()?,
+            scope: self.scope.clone(),
+            namespace: self.namespace.clone(),
+            fingerprint: id,
+            canonical: None,
+            request: None,
+            owner: self.owner,
+        })
     }
 
     pub(crate) fn claiming(&self, hold: Duration) -> Vec<Value> {
@@ -109,7 +135,8 @@ impl Claim {
             self.owner,
             &self.fingerprint[..],
             self.request.as_ref().map(String::as_bytes),
-            hold
+            hold,
+            self.meaning_beside(&self.fingerprint)
         ]
     }
 
@@ -131,10 +158,24 @@ impl Claim {
     }
 
     pub(crate) async fn find(&self, store: &Store) -> Result<Found, Refusal> {
+        match (self.find_own(store).await, &self.request) {
+            (Err(Refusal::Reused), Some(_)) if let Some(redirect) = self.for_redirect() => {
+                match redirect.find_own(store).await? {
+                    done @ Found::Done(_) => Ok(done),
+                    Found::Nothing | Found::Running => Err(Refusal::Reused),
+                }
+            }
+            (found, _) => found,
+        }
+    }
+
+    async fn find_own(&self, store: &Store) -> Result<Found, Refusal> {
         let Some(row) = store.read(FIND, args![self.key.as_str(), &self.scope, &self.namespace]).await?.pop() else {
             return Ok(Found::Nothing);
         };
-        if row.get::<Vec<u8>>("fingerprint")? != self.fingerprint {
+        let (fingerprint, meaning) = (row.get::<Vec<u8>>("fingerprint")?, row.get::<Option<Vec<u8>>>("meaning")?);
+        let means_the_same = meaning.is_some() && meaning == self.meaning_beside(&fingerprint);
+        if fingerprint != self.fingerprint && !means_the_same {
             return Err(Refusal::Reused);
         }
         match row.get::<Option<i64>>("held_for")? {

@@ -9,18 +9,19 @@ use steadfast::Key;
 use steadfast_http::Answer;
 use steadfast_http::internal::{Buffered, End, buffer};
 use steadfast_http::internal::{Failure, IDEMPOTENCY_KEY, Problem, idempotency_key, is_grpc};
+use steadfast_store::internal::digest;
 
-use crate::Scope;
 use crate::counters::Outcome;
 use crate::ledger::Ledger;
 use crate::records::Claim;
+use crate::{Scope, canonical};
 
 /// What a request turned out to be.
 pub enum Reading<B, A> {
     /// It is no write, or has no key.
     Unkeyed(Request<B>),
     /// It has a key, and its whole body has been read.
-    Keyed(Claim, Request<Bytes>),
+    Keyed(Box<Claim>, Request<Bytes>),
     /// It is wrong, and this says how.
     Refused(Response<Answer<A>>),
 }
@@ -43,7 +44,9 @@ impl Ledger {
         }
         let grpc = is_grpc(request.headers());
         self.read_keyed(request, target, scope, time).await.unwrap_or_else(|problem| {
-            self.counters.count(Outcome::Invalid);
+            if problem.status.is_client_error() {
+                self.counters.count(Outcome::Invalid);
+            }
             Reading::Refused(problem.response(grpc))
         })
     }
@@ -75,13 +78,16 @@ impl Ledger {
                 ));
             }
             End::TooSlow => return Err(Failure::UploadStalled.problem()),
+            End::NoRoom => return Err(Failure::Shortage.problem()),
             End::Broken => return Err(Failure::UploadBroke.problem()),
         }
         let parts = [head.method.as_str(), target.path(), target.query().unwrap_or("")].map(str::as_bytes);
         let claim = Claim::new(&self.settings.namespace, identity, key, &[parts[0], parts[1], parts[2], &bytes]);
         let mut claim = claim.map_err(|refusal| Problem::new(400, "scope_invalid", refusal.to_string()))?;
+        claim.canonical =
+            canonical::digest_of(&head.headers, &bytes).map(|body| digest(&[parts[0], parts[1], parts[2], &body]));
         claim.request = Some(format!("{} {:.255}", head.method, target.path()));
-        Ok(Reading::Keyed(claim, Request::from_parts(head, bytes)))
+        Ok(Reading::Keyed(claim.into(), Request::from_parts(head, bytes)))
     }
 }
 

@@ -101,6 +101,14 @@ impl Scope {
     }
 }
 
+#[doc(hidden)]
+impl Scope {
+    /// Whether both are the same header. Two functions cannot be compared, and are taken to be alike.
+    pub fn reads_as(&self, other: &Self) -> bool {
+        self.wanted == other.wanted
+    }
+}
+
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Scope").field(&self.wanted).finish()

@@ -7,7 +7,7 @@ use http::header::{CONTENT_TYPE, DATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body::Body;
 use steadfast_http::Answer;
-use steadfast_http::internal::{Buffered, End, REPLAYED, buffer, is_server_error, pass_up};
+use steadfast_http::internal::{Buffered, End, REPLAYED, buffer_answer, pass_up};
 use tokio::time::Instant;
 
 /// A result as the table has it.
@@ -38,12 +38,12 @@ where
     let events = head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
     let Buffered { bytes, trailers, end } = match events {
         true => Buffered { bytes: Bytes::new(), trailers: None, end: End::TooSlow },
-        false => buffer(&mut body, limit, until).await,
+        false => buffer_answer(&mut body, limit, until).await,
     };
     let mut stored = Stored { status: Some(head.status.as_u16().into()), ..Stored::default() };
     let body = match end {
         End::Broken => return None,
-        End::TooLarge | End::TooSlow => Answer::resumed(bytes, body),
+        End::TooLarge | End::TooSlow | End::NoRoom => Answer::resumed(bytes, body),
         End::Whole => {
             (stored.headers, stored.body) = (Some(encode(&head.headers)), Some(bytes.to_vec()));
             stored.trailers = trailers.as_ref().map(encode);
@@ -54,11 +54,11 @@ where
 }
 
 impl Stored {
-    /// Whether it is a gRPC answer that ends in a server error.
-    pub(crate) fn failed_in_trailers(&self) -> bool {
+    /// Its trailers as the head of an answer, which is where gRPC puts the same fields when it has sent nothing before.
+    pub(crate) fn ending(&self) -> Response<()> {
         let mut ending = Response::new(());
         *ending.headers_mut() = decode(self.trailers.as_deref().unwrap_or_default());
-        is_server_error(&ending)
+        ending
     }
 
     pub(crate) fn replay<B>(self) -> Response<Answer<B>> {

@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::body::Body;
 use axum::extract::FromRequestParts;
@@ -18,7 +19,8 @@ use crate::lent_body::LentBody;
 /// The request's transaction. Use it as `&mut *tx`.
 ///
 /// The [`Idempotency`](crate::Idempotency) layer commits it, together with the key and the answer if the request has a
-/// key. It rolls back on a 5xx, a status in `release_on`, a panic or a disconnect. Any other 4xx commits.
+/// key. It rolls back on a 5xx, a status in `release_on`, `Steadfast-Release-Key: true`, a panic or a disconnect. Any
+/// other answer commits.
 pub struct Tx<DB: Database>(OwnedMappedMutexGuard<Option<Open<DB>>, Open<DB>>);
 
 /// In a request's extensions. It is empty until a request with no key asks for a transaction.
@@ -26,6 +28,7 @@ pub(crate) struct Lender<DB: Database> {
     pub(crate) body: LentBody,
     pub(crate) keys: Keys<DB>,
     pub(crate) open: Arc<Mutex<Option<Open<DB>>>>,
+    pub(crate) was_taken: AtomicBool,
 }
 
 impl<DB: Database, S: Sync> FromRequestParts<S> for Tx<DB> {
@@ -36,9 +39,10 @@ impl<DB: Database, S: Sync> FromRequestParts<S> for Tx<DB> {
         let misused =
             |detail| Problem::new(500, "no_transaction", detail).response::<axum::body::Body>(grpc).into_response();
         let lender = head.extensions.get::<Arc<Lender<DB>>>();
-        let Lender { keys, open, body } =
+        let Lender { keys, open, body, was_taken } =
             &**lender.ok_or_else(|| misused("Tx needs an Idempotency layer for the same database"))?;
         let mut open = open.clone().try_lock_owned().map_err(|_| misused("this request's Tx is in use already"))?;
+        was_taken.store(true, Relaxed);
         if let Err(failure) = body.read_ahead(keys.ledger.settings.max_body).await {
             return Err(failure.problem().response::<Body>(grpc).into_response());
         }

@@ -5,6 +5,7 @@
 use axum::Router;
 use axum::extract::Path;
 use axum::http::StatusCode;
+use axum::response::Redirect;
 use axum::routing::{any, get as on_get};
 use sqlx::Pool;
 use steadfast_idempotency::{Database, Idempotency, Keys, OnceError, Refusal, Scope, Settings, Tx};
@@ -16,6 +17,7 @@ on_both!(
     a_replay_has_the_first_answers_status_headers_and_bytes,
     a_key_belongs_to_one_caller_and_one_request,
     a_failure_rolls_back_the_write_and_frees_the_key,
+    a_handler_can_free_its_key_and_a_redirect_does_unless_it_has_written,
     a_disconnect_rolls_back_and_a_duplicate_waits_only_so_long,
     an_answer_too_large_to_keep_is_delivered_and_not_run_again,
     a_failed_statement_never_looks_committed,
@@ -46,11 +48,19 @@ async fn handle<DB: Database>(Path(then): Path<String>, mut tx: Tx<DB>) -> impl 
     )
 }
 
+async fn refuse<DB: Database>(tx: Tx<DB>) -> impl axum::response::IntoResponse {
+    ([("steadfast-release-key", "true")], handle(Path("400".into()), tx).await)
+}
+
 async fn app(db: &Db, change: impl FnOnce(&mut Settings)) -> String {
     fn on<DB: Database>(pool: Pool<DB>, change: impl FnOnce(&mut Settings)) -> String {
         let layer = Idempotency::new(pool, Scope::header("x-account".parse().unwrap())).with(change).unwrap();
-        let routes =
-            Router::new().route("/plain", on_get(async || "fine")).route("/{then}", any(handle::<DB>)).layer(layer);
+        let routes = Router::new()
+            .route("/plain", on_get(async || "fine"))
+            .route("/moved", any(async || Redirect::temporary("/201")))
+            .route("/invalid", any(refuse::<DB>))
+            .route("/{then}", any(handle::<DB>))
+            .layer(layer);
         serve(Router::new().nest("/v2", routes.clone()).merge(routes))
     }
     db.execute("CREATE TABLE IF NOT EXISTS effects (n INT)").await;
@@ -77,6 +87,19 @@ async fn a_replay_has_the_first_answers_status_headers_and_bytes(db: Db) {
     let mut replay = post(&url, &[("idempotency-key", "\"k\""), KEYED[1]], "hat").await;
     assert_eq!(replay.headers.remove("idempotent-replayed").unwrap(), "true");
     assert_eq!((first.status, replay, effects(&db).await), (402, first, 1));
+}
+
+async fn a_handler_can_free_its_key_and_a_redirect_does_unless_it_has_written(db: Db) {
+    let url = app(&db, |_| {}).await;
+    for (path, status, written) in
+        [("invalid", 400, 0), ("moved", 307, 0), ("307", 307, 1), ("307", 307, 1), ("201", 422, 1), ("moved", 307, 1)]
+    {
+        let answer = post(&format!("{url}/{path}"), KEYED, "hat").await;
+        assert_eq!(
+            (answer.status, &*answer.header("steadfast-release-key"), effects(&db).await),
+            (status, "", written)
+        );
+    }
 }
 
 async fn a_key_belongs_to_one_caller_and_one_request(db: Db) {

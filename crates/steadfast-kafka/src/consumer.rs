@@ -159,7 +159,7 @@ impl<DB: Database, H> std::fmt::Debug for Handling<DB, H> {
 }
 
 /// For work that holds one batch at most, and that no caller waits for.
-pub(crate) fn without_limit(name: &str) -> Policy {
+fn without_limit(name: &str) -> Policy {
     let policy = Policy::with(|settings| {
         (settings.name, settings.attempts, settings.budget, settings.breaker) = (name.into(), u32::MAX, None, None);
         (settings.timeout, settings.deadline, settings.backoff.cap) =

@@ -1,12 +1,13 @@
 //! How far a group is behind its topic. It asks the brokers, so it is right while the consumers are paused or gone.
 
-use std::sync::Weak;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Offset, TopicPartitionList};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::live::Live;
 use crate::{Error, Settings};
@@ -49,15 +50,16 @@ pub async fn lag_now(settings: &Settings) -> Result<i64, Error> {
     told.await.map_err(Error::kafka)?.map_err(Error::kafka)
 }
 
-/// Keeps `live.lag` current for as long as somebody holds `live`.
-pub(crate) fn watch(settings: &Settings, live: Weak<Mutex<Live>>) -> Result<(), Error> {
-    let (client, topic) = (client(settings)?, settings.topic.clone());
+/// Keeps `live.lag` current until the guard is dropped.
+pub(crate) fn watch(settings: &Settings, live: Arc<Mutex<Live>>) -> Result<DropGuard, Error> {
+    let (client, topic, stop) = (client(settings)?, settings.topic.clone(), CancellationToken::new());
+    let guard = stop.clone().drop_guard();
     let watch = move || {
-        while let (lag, Some(live)) = (lag(&client, &topic).ok(), live.upgrade()) {
+        while let (lag, false) = (lag(&client, &topic).ok(), stop.is_cancelled()) {
             live.lock().lag = lag;
-            drop(live);
             std::thread::sleep(INTERVAL);
         }
     };
-    std::thread::Builder::new().name("kafka-lag".into()).spawn(watch).map(drop).map_err(Error::kafka)
+    std::thread::Builder::new().name("kafka-lag".into()).spawn(watch).map_err(Error::kafka)?;
+    Ok(guard)
 }

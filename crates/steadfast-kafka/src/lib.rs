@@ -59,6 +59,6 @@ pub use steadfast_store::{Database, Error as StoreError, migrate};
 pub mod internal {
     pub use crate::lag::lag_now;
     pub use crate::live::Live;
-    pub use crate::producer::{describe, sender};
+    pub use crate::producer::{describe, sender, with_sender};
     pub use crate::sink::{Counts, Mapping, OnCollision, OnTombstone, Reading, Sink, SinkSettings, Source};
 }

@@ -20,13 +20,18 @@ use crate::topic::Topic;
 /// The ordering key is the record's key, and the idempotency key is its header `idempotency-key`. A job is done once all
 /// the replicas that are in sync have it.
 pub fn publish(worker: Worker, queue: impl Into<Queue>) -> Worker {
-    let mut queue = queue.into();
+    let (queue, sender) = with_sender(queue.into());
+    worker.deliver(queue, sender)
+}
+
+/// A queue's settings as its worker must have them, and how its jobs are sent.
+pub fn with_sender(mut queue: Queue) -> (Queue, Result<Deliver, InvalidSetting>) {
     let sender = sender(&queue);
     // An attempt must outlast its record, or the record could arrive after the one that follows it.
     if let Some(record_time) = client::record_time(&queue.kafka) {
         queue.timeout = queue.timeout.max(record_time + (queue.timeout - queue.connect_timeout()));
     }
-    worker.deliver(queue, sender)
+    (queue, sender)
 }
 
 /// How a queue's jobs are sent, whatever the scheme of its URL.

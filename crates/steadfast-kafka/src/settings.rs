@@ -6,7 +6,7 @@ use steadfast::InvalidSetting;
 use crate::client;
 
 /// Where a [`Consumer`](crate::Consumer) reads, and as which group.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
     /// Its name in tracing events and in `steadfast_dead_messages`. Default: the group.

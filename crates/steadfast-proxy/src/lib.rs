@@ -1,43 +1,47 @@
 //! The routes of the `steadfast` binary. This crate is a part of that binary, and its API is not a promise.
 //!
-//! Each worker thread has its own runtime and its own pool of upstream connections, so a request never changes
-//! threads. Only a route's policy is shared.
+//! The folders follow a request: a `listener` accepts it and chooses its route, a `route` applies its rules, and an
+//! `upstream` carries each attempt. Each worker thread has its own runtime and its own upstream connections, so a
+//! request never changes threads.
 
-mod connect;
-mod connection;
-mod defer;
-mod forward;
-mod guarded;
-mod hop;
-mod inbound;
-mod link;
-mod origin;
-mod outbound;
-mod pool;
-mod read_first;
-mod relay;
+mod hop_by_hop;
+mod limits;
+mod listener;
+mod open_files;
 mod route;
-mod serve;
-mod server;
-mod tunnel;
+mod tcp;
 mod upstream;
-mod watchdog;
-mod worker;
 
-pub use inbound::InboundSettings;
-pub use link::Links;
-pub use origin::Origin;
-pub use outbound::OutboundSettings;
-pub use route::Route;
-pub use serve::serve_local;
-pub use server::{Bound, Server};
+pub use listener::Listener;
+pub use listener::acceptor::Acceptor;
+pub use listener::serve::{Connections, serve_local};
+pub use listener::workers::Workers;
+pub use open_files::{Crowd, OpenFiles};
+pub use route::correlation::Correlations;
+pub use route::inbound::{InboundSettings, KeySettings};
+pub use route::outbound::OutboundSettings;
+pub use route::selector::{HostName, PathPrefix, Selector};
+pub use route::{Resources, Route};
 pub use steadfast_http::internal::TlsFiles;
-pub use upstream::{Protocol, UpstreamSettings};
+pub use upstream::origin::Origin;
+pub use upstream::settings::{Protocol, UpstreamSettings};
 
-/// Runs each of a route's parsers on a request's headers, for the fuzzer.
+/// Runs each of a route's parsers on a message's headers, for the fuzzer.
 #[doc(hidden)]
 pub fn read_every_header(mut request: http::Request<()>) {
-    hop::keep_alive_timeout(request.headers());
-    std::sync::Arc::<Links>::default().open(request.headers_mut(), None).answered();
-    let _ = hop::receive(&mut request, &hop::Via::new());
+    upstream::framing::keep_alive_timeout(request.headers());
+    std::sync::Arc::<Correlations>::default().open(request.headers_mut(), None).answered();
+    if let Ok(origin) = "http://service/v1".parse() {
+        let origins = [origin];
+        let way_back = route::addresses::WayBack {
+            origins: &origins,
+            answered_by: &origins[0],
+            keeps_host: false,
+            caller: (false, Some("route")),
+            leads_to: &|_, _| true,
+        };
+        way_back.rewrite(request.headers_mut());
+    }
+    let _ = route::headers::validate(&request);
+    let _ = route::headers::prepare(&mut request, &route::headers::Via::new());
 }

@@ -16,7 +16,7 @@ use crate::scheduler::lease::Hold;
 use crate::scheduler::plan::Plan;
 use crate::scheduler::report::{Ending, Report};
 use crate::scheduler::{Effects, Scheduler, Step};
-use crate::storage::{self, Claimed};
+use crate::storage::{self, Claimed, upkeep};
 
 /// The time after the drain in which the last results may be stored.
 const LAST_WRITE: Duration = Duration::from_millis(1500);
@@ -40,12 +40,20 @@ impl Dispatcher {
         Self { handle, deliver, scheduler, origin: Instant::now(), published_at, tasks, attempts }
     }
 
-    /// After `stop`, it finishes what is running for up to `drain`, and hands back the rest.
-    pub(crate) async fn run(mut self, stop: CancellationToken, drain: Duration) {
+    /// After `stop`, it finishes what is running until `drain` ends, and hands back the rest.
+    pub(crate) async fn run(self, stop: CancellationToken, drain: impl Future<Output = ()>) {
+        let handle = self.handle.clone();
+        tokio::select! {
+            () = self.work_and_drain(stop, drain) => {}
+            () = upkeep::keep_clean(&handle.store, &handle.queue) => {}
+        }
+    }
+
+    async fn work_and_drain(mut self, stop: CancellationToken, drain: impl Future<Output = ()>) {
         let drained = CancellationToken::new();
         let limit = async {
             stop.cancelled().await;
-            sleep(drain).await;
+            drain.await;
             drained.cancel();
             sleep(LAST_WRITE).await;
         };

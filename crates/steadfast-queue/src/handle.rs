@@ -1,19 +1,28 @@
 //! A queue, as the rest of its process sees it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use steadfast::internal::Time;
+use steadfast::internal::{Time, timeout};
 use steadfast_store::internal::Store;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
+use crate::job::MAX_PAYLOAD;
 use crate::scheduler::Scheduler;
 use crate::scheduler::decision::{Decision, Fate};
 use crate::scheduler::plan::LaneName;
 use crate::{Job, Queue};
 
 const MAX_LISTED_LANES: usize = 100;
+
+/// A payload under this size never waits for its turn to be stored.
+const STORING_UNIT: usize = 64 << 10;
+const STORING_WAIT: Duration = Duration::from_secs(30);
+/// The payloads that are being stored at once: 16 MiB.
+static BEING_STORED: Semaphore = Semaphore::const_new(256);
 
 /// What this process has done in a queue.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -31,14 +40,28 @@ pub struct Handle {
     /// Its settings.
     pub queue: Queue,
     pub(crate) store: Store,
-    pub(crate) wake: Notify,
-    pub(crate) live: Mutex<Live>,
+    pub(crate) wake: Arc<Notify>,
+    live: Arc<Mutex<Live>>,
 }
 
 impl Handle {
+    /// It goes on with the counters of its `predecessor`, and is woken by the jobs that are still added there.
+    pub fn new(queue: Queue, store: Store, predecessor: Option<&Self>) -> Self {
+        let (wake, live) = predecessor.map(|old| (old.wake.clone(), old.live.clone())).unwrap_or_default();
+        Self { queue, store, wake, live }
+    }
+
     /// Adds a job, and returns once it is on disk.
     pub async fn add(&self, job: Job) -> Result<i64, crate::Error> {
         job.add(&self.store, &self.queue).await.inspect(|_| self.wake.notify_one())
+    }
+
+    /// As [`add`](Self::add), with this payload. Storing a job copies its payload several times, so large ones take
+    /// turns, and each is first copied when its turn has come.
+    pub async fn add_with_payload(&self, job: Job, payload: &[u8]) -> Result<i64, crate::Error> {
+        let turn = BEING_STORED.acquire_many((payload.len().min(MAX_PAYLOAD) / STORING_UNIT) as u32);
+        let _turn = timeout(STORING_WAIT, turn).await.map_err(|_| steadfast_store::Error::Timeout)?;
+        self.add(Job { payload: payload.to_vec(), ..job }).await
     }
 
     /// What this process has done.

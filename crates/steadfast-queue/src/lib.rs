@@ -71,4 +71,5 @@ pub mod internal {
     pub use crate::scheduler::report::{Ending, Report};
     pub use crate::storage::destinations::Destinations;
     pub use crate::storage::operator::{Counts, Filter, Operator, State};
+    pub use crate::worker::work;
 }

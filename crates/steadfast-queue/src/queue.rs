@@ -10,7 +10,7 @@ const MAX_CONCURRENCY: u32 = 10_000;
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A queue's name and settings. A name alone converts to one with the defaults.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Queue {
     /// 1 to 64 letters, digits, `_`, `-` and `.`.

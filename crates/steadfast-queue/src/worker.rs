@@ -9,12 +9,12 @@ use steadfast::InvalidSetting;
 use steadfast_store::Database;
 use steadfast_store::internal::Store;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::delivery::Deliver;
 use crate::dispatcher::Dispatcher;
 use crate::handle::Handle;
-use crate::storage::upkeep;
 use crate::{Delivery, Error, Outcome, Queue};
 
 /// Delivers the jobs of the queues that it is given, and of no other.
@@ -56,36 +56,29 @@ impl Worker {
     /// It fails at the start if a setting is wrong, or if the tables are not current: see [`migrate`](crate::migrate).
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         self.store.require_current().await?;
-        self.start(shutdown)?.await;
-        Ok(())
-    }
-
-    /// As [`run`](Self::run), on a store that is known to be current.
-    #[doc(hidden)]
-    pub fn start<S: Future<Output = ()>>(
-        self,
-        shutdown: S,
-    ) -> Result<impl Future<Output = ()> + use<S>, InvalidSetting> {
         let (stop, mut running, mut dispatchers) = (CancellationToken::new(), JoinSet::new(), Vec::new());
         for (handle, deliver) in self.queues {
             handle.queue.validate()?;
-            dispatchers.push((Dispatcher::new(handle.clone(), deliver?), handle));
+            dispatchers.push(Dispatcher::new(handle, deliver?));
         }
-        for (dispatcher, handle) in dispatchers {
-            let working = dispatcher.run(stop.clone(), self.drain);
-            running.spawn(async move {
-                tokio::select! {
-                    () = working => {}
-                    () = upkeep::keep_clean(&handle.store, &handle.queue) => {}
-                }
-            });
+        for dispatcher in dispatchers {
+            running.spawn(dispatcher.run(stop.clone(), async move { sleep(self.drain).await }));
         }
-        Ok(async move {
-            shutdown.await;
-            stop.cancel();
-            running.join_all().await;
-        })
+        shutdown.await;
+        stop.cancel();
+        running.join_all().await;
+        Ok(())
     }
+}
+
+/// Works one queue whose settings are valid, on a store that is current.
+///
+/// After `stop` it starts no attempt. Those under way run to their end, unless `give_up` comes first.
+pub async fn work(handle: Arc<Handle>, deliver: Deliver, stop: CancellationToken, give_up: CancellationToken) {
+    // By then every attempt has ended, and a result that could not be stored has lost its lease.
+    let longest = handle.queue.longest_attempt().saturating_add(handle.queue.lease);
+    let drain = async { give_up.run_until_cancelled(sleep(longest)).await.unwrap_or(()) };
+    Dispatcher::new(handle, deliver).run(stop, drain).await;
 }
 
 #[doc(hidden)]
@@ -95,13 +88,8 @@ impl Worker {
     }
 
     pub fn deliver(mut self, queue: Queue, deliver: Result<Deliver, InvalidSetting>) -> Self {
-        let handle = Handle { queue, store: self.store.clone(), wake: Default::default(), live: Default::default() };
-        self.queues.push((Arc::new(handle), deliver));
+        self.queues.push((Arc::new(Handle::new(queue, self.store.clone(), None)), deliver));
         self
-    }
-
-    pub fn handles(&self) -> Vec<Arc<Handle>> {
-        self.queues.iter().map(|(handle, _)| handle.clone()).collect()
     }
 }
 

@@ -1,39 +1,53 @@
 //! Who may use the admin listener: whoever has the token, if there is one, and never a page from another origin.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use steadfast_http::internal::text;
 use subtle::ConstantTimeEq;
 
-use super::refuse;
-use crate::config::Admin;
+use super::refused::refuse;
+use crate::config::{Admin, admin_token_in};
 
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
-const OPEN_PATHS: [&str; 2] = ["/healthz", "/metrics"];
+const OPEN_PATHS: [&str; 4] = ["/healthz", "/livez", "/readyz", "/metrics"];
 
 pub(super) struct Access {
     token: Option<String>,
     loopback: bool,
+    /// The config file. The lock has it read for one request at a time.
+    file: tokio::sync::Mutex<Option<PathBuf>>,
 }
 
 impl Access {
-    pub(super) fn new(settings: &Admin) -> Self {
-        Self { token: settings.token.clone(), loopback: settings.listen.ip().is_loopback() }
+    pub(super) fn new(settings: &Admin, file: Option<PathBuf>) -> Self {
+        Self { token: settings.token.clone(), loopback: settings.listen.ip().is_loopback(), file: file.into() }
     }
 
-    fn has_token(&self, request: &Request) -> bool {
-        let given = text(request.headers(), &AUTHORIZATION).and_then(|value| value.split_once(' '));
-        self.token.as_ref().zip(given).is_some_and(|(token, (scheme, given))| {
-            scheme.eq_ignore_ascii_case("bearer") && bool::from(given.trim().as_bytes().ct_eq(token.as_bytes()))
-        })
+    /// A reload is also let in by the token that the file has now, or it could never bring in a new one.
+    async fn accepts(&self, given: &str, path: &str) -> bool {
+        let is_given = |token: &String| bool::from(given.as_bytes().ct_eq(token.as_bytes()));
+        let Some(token) = &self.token else { return false };
+        if is_given(token) || path != "/v1/reload" || given.is_empty() {
+            return is_given(token);
+        }
+        let file = self.file.lock().await;
+        let Some(path) = file.clone() else { return false };
+        let next_token = tokio::task::spawn_blocking(move || admin_token_in(&path).ok().flatten()).await;
+        next_token.ok().flatten().as_ref().is_some_and(is_given)
     }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = text(headers, &AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 pub(super) async fn guard(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
@@ -48,14 +62,17 @@ pub(super) async fn guard(State(access): State<Arc<Access>>, request: Request, n
     if !is_page && (foreign_origin || matches!(text(headers, &FETCH_SITE), Some("cross-site" | "same-site"))) {
         return refuse(403, "foreign_origin", "a page from another origin cannot use the admin listener");
     }
-    if access.has_token(&request) {
+    let path = request.uri().path();
+    if let Some(given) = bearer_token(headers)
+        && access.accepts(given, path).await
+    {
         return next.run(request).await;
     }
     // A page can point its own name at this machine, and is then of the same origin as far as the browser knows.
     if access.loopback && !host.is_none_or(is_local) {
         return refuse(403, "foreign_host", "call the admin listener as localhost or by its address");
     }
-    if access.token.is_some() && !OPEN_PATHS.contains(&request.uri().path()) {
+    if access.token.is_some() && !OPEN_PATHS.contains(&path) {
         let mut response = match is_page {
             true => (StatusCode::UNAUTHORIZED, super::dashboard::page()).into_response(),
             false => refuse(401, "token_required", "send the admin_token as Authorization: Bearer TOKEN"),

@@ -15,19 +15,17 @@ use steadfast_queue::internal::{Destinations, Filter, Operator, State as JobStat
 use steadfast_sim::Plot;
 use steadfast_store::internal::Store;
 
-use super::history::History;
-use super::refuse;
-use super::refused::Shared;
+use super::board::Board;
+use super::refused::refuse;
 use super::status::Status;
 use crate::output::{cell, dated, spell};
-use crate::run::Running;
 
 /// The most rows of each list.
 const ROWS: u32 = 10;
 const DESTINATIONS: u32 = 50;
 
-pub(super) fn routes(history: Arc<History>) -> Router<Arc<Running>> {
-    let live = async move |State(running): Shared| html(&Live::of(&running, &history).await, "none");
+pub(super) fn routes() -> Router<Board> {
+    let live = async |State(board): State<Board>| html(&Live::of(&board).await, "none");
     Router::new().route("/", get(async || page())).route("/dashboard", get(live))
 }
 
@@ -73,15 +71,13 @@ struct Live {
 }
 
 impl Live {
-    async fn of(running: &Running, history: &History) -> Self {
+    async fn of(board: &Board) -> Self {
+        let status = board.status().await;
+        let snapshot = status.snapshot.clone();
         let plots = |inbound: bool| {
-            let routes = running.server.routes().iter().enumerate();
-            routes
-                .filter(|(_, route)| route.guard().is_some() == inbound)
-                .map(|(place, _)| history.plot(place))
-                .collect()
+            let routes = snapshot.routes.iter().filter(|(route, _)| route.guard().is_some() == inbound);
+            routes.map(|(route, _)| board.history.plot(route)).collect()
         };
-        let status = Status::shared(running).await;
         let mut live = Self {
             outbound_plots: plots(false),
             inbound_plots: plots(true),
@@ -94,10 +90,10 @@ impl Live {
             collisions: vec![Vec::new(); status.sinks.len()],
             status,
         };
-        if let (Some(store), Some(true)) = (&running.store, live.status.store_up) {
+        if let (Some(store), Some(true)) = (&snapshot.store, live.status.store_up) {
             live.store_is_away = live.read_store(store).await.is_err();
         }
-        for (place, sink) in running.sinks.iter().enumerate() {
+        for (place, sink) in snapshot.sinks.iter().enumerate() {
             if live.status.sinks[place].counts.is_some() {
                 live.dead_messages[place] = items(&sink.dead(0, ROWS).await.unwrap_or_default()["dead"]);
                 live.collisions[place] = items(&sink.collisions(0, ROWS).await.unwrap_or_default()["collisions"]);

@@ -1,17 +1,15 @@
 //! The admin route of the idempotency keys.
 
-use std::sync::Arc;
-
 use axum::extract::{Query, State};
 use axum::routing::post;
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::board::Board;
 use super::refused::{Answer, Options, Refused, Shared};
-use crate::run::Running;
 
-pub(super) fn routes() -> Router<Arc<Running>> {
+pub(super) fn routes() -> Router<Board> {
     Router::new().route("/v1/keys/release", post(release))
 }
 
@@ -23,9 +21,9 @@ struct Named {
     namespace: String,
 }
 
-async fn release(State(running): Shared, options: Options<Named>) -> Answer {
+async fn release(State(snapshot): Shared, options: Options<Named>) -> Answer {
     let Query(Named { key, scope, namespace }) = options?;
-    if let Some(store) = &running.store
+    if let Some(store) = &snapshot.store
         && steadfast_idempotency::internal::release(store, [&key, &scope, &namespace], false).await?
     {
         return Ok(Json(json!({ "released": 1 })));

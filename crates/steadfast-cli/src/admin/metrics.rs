@@ -1,7 +1,6 @@
 //! The status, as Prometheus metrics.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use axum::extract::State;
@@ -12,13 +11,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
+use super::board::Board;
+use super::refused::refuse;
 use super::status::{Hold, Inbound, Outbound, Queue, Sink, Status};
-use crate::run::Running;
 
 type Labels = Vec<(&'static str, String)>;
 
-pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
-    let status = Status::shared(&running).await;
+pub(super) async fn scrape(State(board): State<Board>) -> Response {
+    let status = board.status().await;
     let mut page = Page {
         registry: Registry::with_prefix("steadfast"),
         counters: HashMap::new(),
@@ -27,7 +27,7 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
     };
     status.outbound.iter().for_each(|route| page.outbound(route));
     status.inbound.iter().for_each(|route| page.inbound(route));
-    page.gauge("tasks", "Tasks alive in the process", &[], status.tasks as f64);
+    page.process(&status);
     if let Some(up) = status.store_up {
         page.gauge("store_up", "1 if the store takes reads and writes", &[], up.into());
     }
@@ -49,7 +49,7 @@ pub(super) async fn scrape(State(running): State<Arc<Running>>) -> Response {
     let mut text = String::new();
     match prometheus_client::encoding::prometheus_text::encode(&mut text, &page.registry) {
         Ok(()) => ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
-        Err(_) => super::refuse(500, "metrics_failed", "the metrics could not be encoded"),
+        Err(_) => refuse(500, "metrics_failed", "the metrics could not be encoded"),
     }
 }
 
@@ -61,6 +61,32 @@ struct Page {
 }
 
 impl Page {
+    fn process(&mut self, status: &Status) {
+        self.gauge("tasks", "Tasks alive in the process", &[], status.tasks as f64);
+        self.gauge("connections", "Connections to all listeners", &[], status.connections as f64);
+        self.gauge(
+            "connections_limit",
+            "The most that the limit on open files allows",
+            &[],
+            status.connections_limit as f64,
+        );
+        self.gauge("kept_body_bytes", "Memory that kept bodies take", &[], status.kept_body_bytes as f64);
+        for (outcome, count) in [("applied", status.reloads.applied), ("failed", status.reloads.failed)] {
+            self.count("reloads", "Reloads of the config file", &[("outcome", outcome)], count);
+        }
+        self.gauge("reload_failed", "1 if the latest reload was refused", &[], status.reloads.error.is_some().into());
+        for component in &status.components {
+            let name = &[("component", component.name.as_str())];
+            self.gauge(
+                "component_up",
+                "0 while the component is being restarted",
+                name,
+                component.problem.is_none().into(),
+            );
+            self.count("component_restarts", "Times that the component ended by itself", name, component.restarts);
+        }
+    }
+
     fn outbound(&mut self, route: &Outbound) {
         let name = ("route", route.name.as_str());
         self.count("calls", "Calls that ended", &[name], route.calls);

@@ -1,63 +1,58 @@
-//! The admin listener.
+//! The admin listener. It reads the system's [overview](crate::overview), and never reaches into a component.
 
 mod access;
+mod board;
 mod dashboard;
 mod history;
 mod keys;
+mod lifecycle;
 mod metrics;
 mod queues;
 mod refused;
 mod sinks;
 mod status;
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use tokio::net::TcpListener;
+use steadfast_proxy::{Acceptor, Connections};
 
 use self::access::Access;
-pub(crate) use self::status::Latest;
+pub(crate) use self::board::Board;
+use self::refused::refuse;
 use self::status::Status;
 use crate::config::Admin;
-use crate::run::Running;
+use crate::overview::Overview;
 
+/// `file` is the one that the process runs, if it has one. This never ends.
 pub(crate) fn serve(
-    listener: TcpListener,
-    settings: &Admin,
-    running: Arc<Running>,
+    acceptor: Arc<Acceptor>,
+    (settings, file): (&Admin, Option<PathBuf>),
+    board: Board,
+    connections: Connections,
 ) -> impl Future<Output = ()> + use<> {
     let app = Router::new()
-        .route("/healthz", get(health))
         .route("/metrics", get(metrics::scrape))
-        .route(
-            "/v1/status",
-            get(async |State(running): State<Arc<Running>>| Json(&*Status::shared(&running).await).into_response()),
-        )
+        .route("/v1/status", get(async |State(board): State<Board>| Json(&*board.status().await).into_response()))
+        .merge(lifecycle::routes())
         .merge(queues::routes())
         .merge(sinks::routes())
         .merge(keys::routes())
-        .merge(dashboard::routes(history::History::record(&running)))
+        .merge(dashboard::routes())
         .fallback(async || refuse(404, "not_found", "no such route; try /, /healthz, /metrics or /v1/status"))
-        .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings)), access::guard))
-        .with_state(running);
-    steadfast_proxy::serve_local(listener, app)
-}
-
-/// The jobs that wait in each queue that this process does not declare.
-pub(crate) async fn undeclared(running: &Running) -> std::collections::BTreeMap<String, i64> {
-    Status::of(running).await.undeclared_queues
-}
-
-async fn health(State(running): State<Arc<Running>>) -> Response {
-    match running.draining.is_cancelled() {
-        true => refuse(503, "draining", "this process is shutting down"),
-        false => "ok\n".into_response(),
+        .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings, file)), access::guard))
+        .with_state(board.clone());
+    async move {
+        tokio::join!(steadfast_proxy::serve_local(acceptor, app, connections), board.history.record(&board.overview));
     }
 }
 
-fn refuse(status: u16, name: &'static str, detail: impl Into<String>) -> Response {
-    refused::Refused::new(status, name, detail).into_response()
+/// The jobs that wait in each queue that this process does not declare.
+pub(crate) async fn undeclared(overview: &Overview) -> BTreeMap<String, i64> {
+    Status::of(overview).await.undeclared_queues
 }

@@ -14,25 +14,23 @@ use serde_json::{Value, json};
 use steadfast_http::internal::{End, Failure, Problem, buffer, idempotency_key, text};
 use steadfast_queue::internal::{Filter, Handle, MAX_PAYLOAD, Operator, State as JobState};
 use steadfast_queue::{Error, Job};
-use tokio::sync::Semaphore;
 
+use super::board::Board;
 use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
 use super::status::Queue;
 use crate::config::flag;
 use crate::output::dated;
-use crate::run::Running;
+use crate::overview::Snapshot;
 
 const UPLOAD_TIME: std::time::Duration = std::time::Duration::from_secs(30);
-/// The KiB of payloads that may be in memory at once.
-static UPLOADS: Semaphore = Semaphore::const_new(256 << 10);
 
-pub(super) fn routes() -> Router<Arc<Running>> {
+pub(super) fn routes() -> Router<Board> {
     Router::new()
         .route("/v1/queues/{queue}", get(counts))
         .route("/v1/queues/{queue}/jobs", get(list).post(add))
         .route("/v1/queues/{queue}/redrive", post(redrive))
-        .route("/v1/queues/{queue}/pause", post(|running, name| pause(running, name, true)))
-        .route("/v1/queues/{queue}/resume", post(|running, name| pause(running, name, false)))
+        .route("/v1/queues/{queue}/pause", post(|snapshot, name| pause(snapshot, name, true)))
+        .route("/v1/queues/{queue}/resume", post(|snapshot, name| pause(snapshot, name, false)))
         .route("/v1/jobs/{id}", get(show))
 }
 
@@ -48,10 +46,10 @@ impl From<Error> for Refused {
     }
 }
 
-fn declared(running: &Running, name: Named) -> Result<(&Arc<Handle>, Operator<'_>), Refused> {
+fn declared(snapshot: &Snapshot, name: Named) -> Result<(&Arc<Handle>, Operator<'_>), Refused> {
     let name = name.map(|Path(name)| name).unwrap_or_default();
     let found =
-        running.queues.iter().find(|handle| handle.queue.name == name).zip(running.store.as_ref().map(Operator));
+        snapshot.queues.iter().find(|handle| handle.queue.name == name).zip(snapshot.store.as_ref().map(Operator));
     found.ok_or_else(|| {
         Refused(Problem::new(
             404,
@@ -71,13 +69,13 @@ struct NewJob {
 }
 
 async fn add(
-    State(running): Shared,
+    State(snapshot): Shared,
     name: Named,
     options: Options<NewJob>,
     headers: HeaderMap,
     mut body: Body,
 ) -> Result<(StatusCode, Json<Value>), Refused> {
-    let ((handle, _), Query(options)) = (declared(&running, name)?, options?);
+    let ((handle, _), Query(options)) = (declared(&snapshot, name)?, options?);
     let given = |value: Option<String>| value.filter(|value| !value.is_empty());
     let delay = given(options.delay)
         .map(|delay| flag(&delay))
@@ -85,31 +83,28 @@ async fn add(
         .map_err(|problem| Refused::query(format!("delay is wrong: {problem}")))?;
     let key = idempotency_key(&headers).map_err(Refused)?;
 
-    let size = axum::body::HttpBody::size_hint(&body).exact().unwrap_or(u64::MAX).min(MAX_PAYLOAD as u64);
-    let until = tokio::time::Instant::now() + UPLOAD_TIME;
-    let room = tokio::time::timeout_at(until, UPLOADS.acquire_many((size >> 10) as u32 + 1)).await;
-    let _room = room.map_err(|_| Refused(Problem::not_admitted(steadfast::Stop::Overloaded)))?;
-    let read = buffer(&mut body, MAX_PAYLOAD, until).await;
+    let read = buffer(&mut body, MAX_PAYLOAD, tokio::time::Instant::now() + UPLOAD_TIME).await;
     match read.end {
         End::Whole => {}
         End::TooLarge => return Err(Error::TooLarge.into()),
         End::TooSlow => return Err(Refused(Failure::UploadStalled.problem())),
+        End::NoRoom => return Err(Refused(Failure::Shortage.problem())),
         End::Broken => return Err(Refused(Failure::UploadBroke.problem())),
     }
     let parent =
         text(&headers, &HeaderName::from_static("traceparent")).filter(|parent| (1..256).contains(&parent.len()));
-    let job = Job::new(&handle.queue.name, text(&headers, &CONTENT_TYPE).unwrap_or("application/json"), read.bytes);
+    let job = Job::new(&handle.queue.name, text(&headers, &CONTENT_TYPE).unwrap_or("application/json"), []);
     let job = given(options.url).into_iter().fold(job, Job::url);
     let job = given(options.destination).into_iter().fold(job, Job::destination);
     let job = given(options.ordering_key).into_iter().fold(job, Job::ordering_key);
     let job = parent
         .into_iter()
         .fold(key.into_iter().fold(delay.into_iter().fold(job, Job::delay), Job::key), Job::traceparent);
-    Ok((StatusCode::ACCEPTED, Json(json!({ "id": handle.add(job).await?.to_string() }))))
+    Ok((StatusCode::ACCEPTED, Json(json!({ "id": handle.add_with_payload(job, &read.bytes).await?.to_string() }))))
 }
 
-async fn counts(State(running): Shared, name: Named) -> Answer {
-    let (handle, operator) = declared(&running, name)?;
+async fn counts(State(snapshot): Shared, name: Named) -> Answer {
+    let (handle, operator) = declared(&snapshot, name)?;
     let counts = operator.counts().await?.remove(&handle.queue.name).unwrap_or_default();
     Ok(Json(json!(Queue::of(handle, Some(counts)))))
 }
@@ -124,9 +119,9 @@ struct Page {
     limit: Option<u32>,
 }
 
-async fn list(State(running): Shared, name: Named, options: Options<Page>) -> Answer {
+async fn list(State(snapshot): Shared, name: Named, options: Options<Page>) -> Answer {
     let ((handle, operator), Query(Page { state, destination, status, after, limit })) =
-        (declared(&running, name)?, options?);
+        (declared(&snapshot, name)?, options?);
     let limit = page_size(limit)?;
     Ok(Json(dated(
         &operator
@@ -135,8 +130,8 @@ async fn list(State(running): Shared, name: Named, options: Options<Page>) -> An
     )))
 }
 
-async fn show(State(running): Shared, id: Result<Path<i64>, PathRejection>) -> Answer {
-    let job = match (&running.store, id) {
+async fn show(State(snapshot): Shared, id: Result<Path<i64>, PathRejection>) -> Answer {
+    let job = match (&snapshot.store, id) {
         (Some(store), Ok(Path(id))) => Operator(store).show(id).await?,
         _ => None,
     };
@@ -159,9 +154,9 @@ struct Redrive {
     dry_run: bool,
 }
 
-async fn redrive(State(running): Shared, name: Named, options: Options<Redrive>, body: axum::body::Bytes) -> Answer {
+async fn redrive(State(snapshot): Shared, name: Named, options: Options<Redrive>, body: axum::body::Bytes) -> Answer {
     let ((handle, operator), Query(Redrive { id, destination, status, new_key, dry_run })) =
-        (declared(&running, name)?, options?);
+        (declared(&snapshot, name)?, options?);
     require_no_body(&body)?;
     let count = operator
         .redrive(&handle.queue.name, &Filter { state: None, id, destination, status }, new_key, dry_run)
@@ -169,8 +164,8 @@ async fn redrive(State(running): Shared, name: Named, options: Options<Redrive>,
     Ok(Json(json!({ "redriven": count, "dry_run": dry_run })))
 }
 
-async fn pause(State(running): Shared, name: Named, paused: bool) -> Answer {
-    let (handle, operator) = declared(&running, name)?;
+async fn pause(State(snapshot): Shared, name: Named, paused: bool) -> Answer {
+    let (handle, operator) = declared(&snapshot, name)?;
     operator.pause(&handle.queue.name, paused).await?;
     Ok(Json(json!({ "paused": paused })))
 }

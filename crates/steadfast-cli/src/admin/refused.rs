@@ -10,11 +10,11 @@ use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 use steadfast_http::internal::Problem;
 
-use crate::run::Running;
+use crate::overview::Snapshot;
 
 const MAX_PAGE: u32 = 1000;
 
-pub(super) type Shared = State<Arc<Running>>;
+pub(super) type Shared = State<Arc<Snapshot>>;
 pub(super) type Named = Result<Path<String>, PathRejection>;
 pub(super) type Options<T> = Result<Query<T>, QueryRejection>;
 pub(super) type Answer = Result<Json<Value>, Refused>;
@@ -29,6 +29,10 @@ impl Refused {
     pub(super) fn query(detail: impl Into<String>) -> Self {
         Self::new(400, "query_invalid", detail)
     }
+}
+
+pub(super) fn refuse(status: u16, name: &'static str, detail: impl Into<String>) -> Response {
+    Refused::new(status, name, detail).into_response()
 }
 
 impl IntoResponse for Refused {

@@ -1,7 +1,5 @@
 //! The admin routes of the sinks.
 
-use std::sync::Arc;
-
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::routing::{get, post};
@@ -10,20 +8,21 @@ use serde::Deserialize;
 use serde_json::json;
 use steadfast_kafka::internal::Sink;
 
+use super::board::Board;
 use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
 use crate::output::dated;
-use crate::run::Running;
+use crate::overview::Snapshot;
 
-pub(super) fn routes() -> Router<Arc<Running>> {
+pub(super) fn routes() -> Router<Board> {
     Router::new()
         .route("/v1/sinks/{sink}/dead", get(dead))
         .route("/v1/sinks/{sink}/collisions", get(collisions))
         .route("/v1/sinks/{sink}/redrive", post(redrive))
 }
 
-fn declared(running: &Running, name: Named) -> Result<&Sink, Refused> {
+fn declared(snapshot: &Snapshot, name: Named) -> Result<&Sink, Refused> {
     let name = name.map(|Path(name)| name).unwrap_or_default();
-    let found = running.sinks.iter().find(|sink| sink.settings.consumer.name == name).map(|sink| &**sink);
+    let found = snapshot.sinks.iter().find(|sink| sink.settings.consumer.name == name).map(|sink| &**sink);
     found.ok_or_else(|| {
         Refused::new(404, "sink_unknown", format!("there is no sink {name:.64}; declare it in the config file"))
     })
@@ -37,13 +36,13 @@ struct Page {
     limit: Option<u32>,
 }
 
-async fn dead(State(running): Shared, name: Named, options: Options<Page>) -> Answer {
-    let (sink, Query(page)) = (declared(&running, name)?, options?);
+async fn dead(State(snapshot): Shared, name: Named, options: Options<Page>) -> Answer {
+    let (sink, Query(page)) = (declared(&snapshot, name)?, options?);
     Ok(Json(dated(&sink.dead(page.after, page_size(page.limit)?).await?)))
 }
 
-async fn collisions(State(running): Shared, name: Named, options: Options<Page>) -> Answer {
-    let (sink, Query(page)) = (declared(&running, name)?, options?);
+async fn collisions(State(snapshot): Shared, name: Named, options: Options<Page>) -> Answer {
+    let (sink, Query(page)) = (declared(&snapshot, name)?, options?);
     Ok(Json(dated(&sink.collisions(page.after, page_size(page.limit)?).await?)))
 }
 
@@ -55,8 +54,8 @@ struct Redrive {
     dry_run: bool,
 }
 
-async fn redrive(State(running): Shared, name: Named, options: Options<Redrive>, body: Bytes) -> Answer {
-    let (sink, Query(Redrive { id, dry_run }), ()) = (declared(&running, name)?, options?, require_no_body(&body)?);
+async fn redrive(State(snapshot): Shared, name: Named, options: Options<Redrive>, body: Bytes) -> Answer {
+    let (sink, Query(Redrive { id, dry_run }), ()) = (declared(&snapshot, name)?, options?, require_no_body(&body)?);
     let done =
         sink.redrive(id, dry_run).await.map_err(|error| Refused::new(503, "sink_unavailable", error.to_string()))?;
     Ok(Json(json!(done)))

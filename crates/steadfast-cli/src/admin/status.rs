@@ -10,12 +10,21 @@ use steadfast_idempotency::internal::{Held, held};
 use steadfast_proxy::Route;
 use steadfast_queue::internal::{Counts, Handle, Live, Operator};
 
-use crate::run::Running;
+use crate::overview::{Overview, Reloads, Snapshot};
 
 #[derive(Serialize)]
 pub(super) struct Status {
     version: &'static str,
+    /// What it was read from, for whoever must look further into the same components.
+    #[serde(skip)]
+    pub(super) snapshot: Arc<Snapshot>,
     pub(super) tasks: usize,
+    /// The connections to all listeners, and the most that the limit on open files allows.
+    pub(super) connections: usize,
+    pub(super) connections_limit: usize,
+    pub(super) kept_body_bytes: usize,
+    pub(super) reloads: Reloads,
+    pub(super) components: Vec<Component>,
     pub(super) outbound: Vec<Outbound>,
     pub(super) inbound: Vec<Inbound>,
     /// Whether the store takes reads and writes, if there is one. Figures that cannot be read are left out.
@@ -26,6 +35,14 @@ pub(super) struct Status {
     pub(super) queues: Vec<Queue>,
     pub(super) undeclared_queues: BTreeMap<String, i64>,
     pub(super) sinks: Vec<Sink>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Component {
+    pub(super) name: String,
+    /// Why it is being restarted, if it is.
+    pub(super) problem: Option<String>,
+    pub(super) restarts: u64,
 }
 
 #[derive(Serialize)]
@@ -125,22 +142,40 @@ pub(super) struct Endpoint {
 
 /// The latest status, and when it was begun. Counting is dear, so callers that come together share one count.
 #[derive(Default)]
-pub(crate) struct Latest(tokio::sync::Mutex<Option<(Instant, Arc<Status>)>>);
+pub(super) struct Latest(tokio::sync::Mutex<Option<(Instant, Arc<Status>)>>);
+
+impl Latest {
+    /// A status that was begun after this call, with no other under way.
+    pub(super) async fn get(&self, overview: &Overview) -> Arc<Status> {
+        let (asked, mut latest) = (Instant::now(), self.0.lock().await);
+        let status = match &*latest {
+            Some((begun, status)) if *begun > asked => status.clone(),
+            _ => latest.insert((Instant::now(), Arc::new(Status::of(overview).await))).1.clone(),
+        };
+        drop(latest);
+        // Once nobody waits for it, it would only keep the components of an earlier config alive.
+        drop(self.0.try_lock().map(|mut latest| latest.take()));
+        status
+    }
+}
 
 impl Status {
-    /// One that was begun after this call, with no other under way.
-    pub(super) async fn shared(running: &Running) -> Arc<Self> {
-        let (asked, mut latest) = (Instant::now(), running.status.0.lock().await);
-        match &*latest {
-            Some((begun, status)) if *begun > asked => status.clone(),
-            _ => latest.insert((Instant::now(), Arc::new(Self::of(running).await))).1.clone(),
-        }
-    }
-
-    pub(super) async fn of(running: &Running) -> Self {
+    pub(super) async fn of(overview: &Overview) -> Self {
+        let (snapshot, crowd, reloads) = (overview.snapshot(), overview.files.crowd(), overview.reloads.lock().clone());
+        let components = Vec::from_iter(overview.components.read().iter().map(|health| Component {
+            name: health.name.clone(),
+            problem: health.problem.lock().clone(),
+            restarts: health.restarts(),
+        }));
         let mut status = Self {
             version: env!("CARGO_PKG_VERSION"),
-            tasks: running.server.tasks() + tokio::runtime::Handle::current().metrics().num_alive_tasks(),
+            snapshot: snapshot.clone(),
+            tasks: overview.workers.tasks() + tokio::runtime::Handle::current().metrics().num_alive_tasks(),
+            connections: crowd.connections,
+            connections_limit: crowd.limit,
+            kept_body_bytes: steadfast_http::internal::kept_body_bytes(),
+            reloads,
+            components,
             outbound: Vec::new(),
             inbound: Vec::new(),
             store_up: None,
@@ -148,9 +183,9 @@ impl Status {
             held_keys: None,
             queues: Vec::new(),
             undeclared_queues: BTreeMap::new(),
-            sinks: futures_util::future::join_all(running.sinks.iter().map(Sink::of)).await,
+            sinks: futures_util::future::join_all(snapshot.sinks.iter().map(Sink::of)).await,
         };
-        if let Some(store) = &running.store {
+        if let Some(store) = &snapshot.store {
             let operator = Operator(store);
             let (refusal, held, counts) = tokio::join!(store.problem(), held(store), operator.counts());
             let problem = refusal.or_else(|| held.as_ref().err().or(counts.as_ref().err()).map(ToString::to_string));
@@ -159,7 +194,7 @@ impl Status {
             }
             (status.store_up, status.store_problem, status.held_keys) = (Some(problem.is_none()), problem, held.ok());
             let mut counts = counts.ok();
-            for handle in &running.queues {
+            for handle in &snapshot.queues {
                 status.queues.push(Queue::of(
                     handle,
                     counts.as_mut().map(|all| all.remove(&handle.queue.name).unwrap_or_default()),
@@ -168,10 +203,10 @@ impl Status {
             let others = counts.into_iter().flatten().map(|(name, counts)| (name, counts.waiting));
             status.undeclared_queues = others.filter(|&(_, waiting)| waiting > 0).take(100).collect();
         }
-        for route in running.server.routes() {
+        for (route, listen) in &snapshot.routes {
             match route.guard() {
-                Some(guard) => status.inbound.push(Inbound::of(route, &guard.snapshot())),
-                None => status.outbound.push(Outbound::of(route)),
+                Some(guard) => status.inbound.push(Inbound::of(route, *listen, &guard.snapshot())),
+                None => status.outbound.push(Outbound::of(route, *listen)),
             }
         }
         status
@@ -179,11 +214,11 @@ impl Status {
 }
 
 impl Inbound {
-    fn of(route: &Route, guard: &steadfast_http::GuardSnapshot) -> Self {
+    fn of(route: &Route, listen: SocketAddr, guard: &steadfast_http::GuardSnapshot) -> Self {
         let snapshot = route.snapshot();
         Self {
             name: route.name().into(),
-            listen: route.listen(),
+            listen,
             in_flight: guard.in_flight,
             limit: guard.limit,
             waiting: guard.waiting,
@@ -198,7 +233,7 @@ impl Inbound {
 }
 
 impl Outbound {
-    fn of(route: &Route) -> Self {
+    fn of(route: &Route, listen: SocketAddr) -> Self {
         let snapshot = route.snapshot();
         let endpoints = snapshot.endpoints.iter().filter_map(|endpoint| {
             Some(Endpoint {
@@ -211,7 +246,7 @@ impl Outbound {
         });
         Self {
             name: route.name().into(),
-            listen: route.listen(),
+            listen,
             calls: snapshot.calls,
             attempts: snapshot.attempts,
             retries: snapshot.retries,

@@ -2,15 +2,15 @@
 
 use serde_json::json;
 use steadfast::internal::GuardSize;
-use steadfast_proxy::InboundSettings;
+use steadfast_proxy::{InboundSettings, KeySettings};
 use steadfast_store::internal::Dialect;
 
 use super::Finding;
-use super::outbound::{how_long_callers_wait, origins};
+use super::outbound::{hosts, how_long_callers_wait, origins, way};
 use crate::output::spell;
 
 pub(crate) fn what_is_done(route: &InboundSettings) -> String {
-    let keys = route.idempotency.as_ref().map_or_else(String::new, |(_, keys)| {
+    let keys = route.idempotency.as_ref().map_or_else(String::new, |KeySettings { keys, .. }| {
         format!("; a POST or PATCH with an Idempotency-Key is forwarded once, and replayed for {}", spell(keys.ttl))
     });
     let limit = match route.max_in_flight {
@@ -35,7 +35,7 @@ fn what_the_guard_protects(route: &InboundSettings) -> String {
 }
 
 pub(super) fn finding(route: &InboundSettings, store: Option<Dialect>) -> Finding {
-    let keys = route.idempotency.as_ref().map(|(_, keys)| keys);
+    let keys = route.idempotency.as_ref().map(|it| &it.keys);
     let warnings = [
         (
             keys.is_some() && store == Some(Dialect::Sqlite),
@@ -49,7 +49,7 @@ pub(super) fn finding(route: &InboundSettings, store: Option<Dialect>) -> Findin
     Finding {
         table: format!("inbound.{}", route.name),
         lines: vec![
-            format!("{} -> {}", route.listen, origins(&route.upstream).join(", ")),
+            way(route.listen, &route.selector, &route.upstream),
             what_is_done(route),
             what_the_guard_protects(route),
             how_long_callers_wait(route.hold, "service", ("timeout", route.timeout)),
@@ -57,6 +57,8 @@ pub(super) fn finding(route: &InboundSettings, store: Option<Dialect>) -> Findin
         figures: json!({
             "name": route.name,
             "listen": route.listen,
+            "host": hosts(&route.selector),
+            "path": route.selector.path.to_string(),
             "upstream": origins(&route.upstream),
             "worst_attempts": 1,
             "worst_seconds": route.timeout.as_secs_f64(),

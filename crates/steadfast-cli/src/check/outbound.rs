@@ -1,22 +1,34 @@
 //! What an outbound route does, at worst.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde_json::json;
 use steadfast::{HoldSettings, Settings, Trip};
 use steadfast_http::RetryWrites;
-use steadfast_proxy::{OutboundSettings, UpstreamSettings};
+use steadfast_proxy::{OutboundSettings, Selector, UpstreamSettings};
 
 use super::Finding;
 use crate::output::spell;
 
-pub(crate) fn origins(upstream: &UpstreamSettings) -> Vec<String> {
+pub(super) fn origins(upstream: &UpstreamSettings) -> Vec<String> {
     upstream.origins.iter().map(ToString::to_string).collect()
+}
+
+/// Which requests a route takes, and where it sends them.
+pub(crate) fn way(listen: SocketAddr, selector: &Selector, upstream: &UpstreamSettings) -> String {
+    let hosts = if selector.hosts.is_empty() { String::new() } else { format!(" for {}", hosts(selector).join(", ")) };
+    let path = if selector.path.is_empty() { String::new() } else { format!(" under {}", selector.path) };
+    format!("{listen}{hosts}{path} -> {}", origins(upstream).join(", "))
+}
+
+pub(super) fn hosts(selector: &Selector) -> Vec<String> {
+    selector.hosts.iter().map(ToString::to_string).collect()
 }
 
 /// What will be retried and held, in one line.
 pub(crate) fn what_is_done(route: &OutboundSettings) -> String {
-    let held = route.policy.settings().hold_in_effect().map(|hold| format!("; {}", what_is_held(hold, "upstream")));
+    let held = route.policy.hold_in_effect().map(|hold| format!("; {}", what_is_held(hold, "upstream")));
     what_is_retried(route) + &held.unwrap_or_default()
 }
 
@@ -36,7 +48,7 @@ pub(super) fn how_long_callers_wait(hold: Option<HoldSettings>, whom: &str, limi
 }
 
 fn what_is_retried(route: &OutboundSettings) -> String {
-    let (attempts, rules) = (route.policy.settings().attempts, &route.rules);
+    let (attempts, rules) = (route.policy.attempts, &route.rules);
     if attempts == 1 {
         return "nothing is retried, since attempts is 1".into();
     }
@@ -71,7 +83,7 @@ fn spell_statuses(statuses: &[u16]) -> Vec<String> {
 }
 
 pub(super) fn finding(route: &OutboundSettings) -> Finding {
-    let settings = route.policy.settings();
+    let settings = &route.policy;
     let (attempts, time) = (settings.attempts, worst_time(settings));
     let load = settings.budget.map_or(attempts.into(), |budget| (1.0 / (1.0 - budget.ratio)).min(attempts.into()));
     let reserve = settings.budget.filter(|_| attempts > 1).map_or_else(String::new, |budget| {
@@ -84,7 +96,7 @@ pub(super) fn finding(route: &OutboundSettings) -> Finding {
     Finding {
         table: format!("outbound.{}", settings.name),
         lines: vec![
-            format!("{} -> {}", route.listen, origins(&route.upstream).join(", ")),
+            way(route.listen, &route.selector, &route.upstream),
             what_is_retried(route),
             how_long_callers_wait(settings.hold_in_effect(), "upstream", ("deadline", settings.deadline)),
             format!("at worst: {attempts} attempts, {}, {load:.2}x load{reserve}{if_held}", spell(time)),
@@ -92,6 +104,8 @@ pub(super) fn finding(route: &OutboundSettings) -> Finding {
         figures: json!({
             "name": settings.name,
             "listen": route.listen,
+            "host": hosts(&route.selector),
+            "path": route.selector.path.to_string(),
             "upstream": origins(&route.upstream),
             "worst_attempts": attempts,
             "worst_seconds": time.as_secs_f64(),
@@ -109,7 +123,7 @@ fn worst_time(settings: &Settings) -> Duration {
 }
 
 fn warnings(route: &OutboundSettings) -> Vec<String> {
-    let (settings, rules) = (route.policy.settings(), &route.rules);
+    let (settings, rules) = (&route.policy, &route.rules);
     let retries = settings.attempts > 1;
     let hopeless = |status: &u16| *status < 500 && ![408, 409, 423, 425, 429].contains(status);
     super::those_that_apply([

@@ -1,9 +1,9 @@
 //! `[inbound.NAME]`.
 
-use steadfast_idempotency::{Scope, Settings};
-use steadfast_proxy::InboundSettings;
+use steadfast_idempotency::Settings;
+use steadfast_proxy::{InboundSettings, KeySettings};
 
-use super::parts::{read_hold, read_statuses, read_tls, read_upstream};
+use super::parts::{read_hold, read_selector, read_statuses, read_tls, read_upstream};
 use super::table::Table;
 use super::{Placed, Size};
 use crate::exit::Exit;
@@ -11,11 +11,13 @@ use crate::exit::Exit;
 pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<InboundSettings>, Exit> {
     let listen = table.get("listen")?;
     let mut route = InboundSettings::new(name, ([127, 0, 0, 1], 0).into(), read_upstream(&mut table)?);
+    route.selector = read_selector(&mut table)?;
     route.tls = read_tls(&mut table)?;
     table.set("timeout", &mut route.timeout)?;
     table.set("max_in_flight", &mut route.max_in_flight)?;
     route.hold = read_hold(&mut table, false)?;
     table.set("trust_caller", &mut route.trust_caller)?;
+    table.set("forwarded", &mut route.forwarded)?;
     route.idempotency = table.nested("idempotency", |table| read_idempotency(table, &route.name))?;
     table.finish()?;
     route.listen = table.required("listen", listen, "\"0.0.0.0:7080\"")?;
@@ -23,7 +25,7 @@ pub(super) fn read(name: String, mut table: Table<'_>) -> Result<Placed<InboundS
     Ok(Placed { value: route, place: table.place("listen") })
 }
 
-fn read_idempotency(table: &mut Table<'_>, route: &str) -> Result<(Scope, Settings), Exit> {
+fn read_idempotency(table: &mut Table<'_>, route: &str) -> Result<KeySettings, Exit> {
     let (scope, mut settings) = (table.get("scope")?, Settings::default());
     settings.namespace = table.get_or("namespace", route)?;
     table.set("required", &mut settings.required)?;
@@ -33,5 +35,5 @@ fn read_idempotency(table: &mut Table<'_>, route: &str) -> Result<(Scope, Settin
     settings.max_body = table.get::<Size>("max_body")?.map_or(settings.max_body, |size| size.0);
     table.finish()?;
     settings.validate().map_err(|error| table.invalid(error))?;
-    Ok((table.required("scope", scope, "\"X-Account-Id\"")?, settings))
+    Ok(KeySettings { scope: table.required("scope", scope, "\"X-Account-Id\"")?, keys: settings })
 }

@@ -1,8 +1,10 @@
 //! The config file, read into types that cannot be wrong.
 
+mod admin;
 mod case;
 mod expand;
 mod inbound;
+mod listeners;
 mod outbound;
 mod parts;
 mod queue;
@@ -12,33 +14,35 @@ mod store;
 mod table;
 mod value;
 
-use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use steadfast::InvalidSetting;
 use steadfast_proxy::{InboundSettings, OutboundSettings};
 
+pub(crate) use self::admin::{Admin, DEFAULT_ADMIN, admin_address_in, admin_token_in};
 pub(crate) use self::case::Case;
+use self::listeners::{Claim, Claimant};
+pub(crate) use self::outbound::DEFAULT_LISTEN;
 pub(crate) use self::sink::SinkConfig;
-pub(crate) use self::source::Place;
 use self::source::Source;
+pub(crate) use self::source::{Place, Placed};
 pub(crate) use self::store::StoreSettings;
 use self::table::Table;
 pub(crate) use self::value::{Size, Statuses, flag};
 use crate::exit::Exit;
 
 pub(crate) const DEFAULT_FILE: &str = "steadfast.toml";
-pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
 pub(crate) const MAX_THREADS: u16 = 1024;
-pub(crate) const DEFAULT_ADMIN: &str = "127.0.0.1:7071";
 
 pub(crate) struct Config {
+    /// Where it was read from, unless it came from flags.
+    pub(crate) file: Option<PathBuf>,
     pub(crate) admin: Option<Placed<Admin>>,
     /// `None` only in a config that has no file and needs no store.
     pub(crate) store: Option<Placed<StoreSettings>>,
     /// 0 is one per core.
     pub(crate) threads: u16,
+    pub(crate) threads_place: Place,
     pub(crate) drain: Duration,
     pub(crate) queues: Vec<steadfast_queue::Queue>,
     pub(crate) sinks: Vec<SinkConfig>,
@@ -46,41 +50,14 @@ pub(crate) struct Config {
     pub(crate) outbound: Vec<Placed<OutboundSettings>>,
 }
 
-/// A part of the config, and where to point if it cannot start.
-#[derive(Clone)]
-pub(crate) struct Placed<T> {
-    pub(crate) value: T,
-    pub(crate) place: Place,
-}
-
-pub(crate) struct Admin {
-    pub(crate) listen: SocketAddr,
-    pub(crate) token: Option<String>,
-}
-
-impl Admin {
-    pub(crate) fn new(listen: SocketAddr, token: Option<String>) -> Result<Self, InvalidSetting> {
-        match &token {
-            Some(token) if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                Err(InvalidSetting::new(
-                    "admin_token",
-                    "is empty or has a space or a character beyond ASCII; use a long random word",
-                ))
-            }
-            None if !listen.ip().is_loopback() => {
-                Err(InvalidSetting::new("admin", "is open to other machines; set an admin_token, or use 127.0.0.1"))
-            }
-            _ => Ok(Self { listen, token }),
-        }
-    }
-}
-
 impl Default for Config {
     fn default() -> Self {
         Self {
+            file: None,
             admin: None,
             store: None,
             threads: 0,
+            threads_place: Place::flag("--threads"),
             drain: Duration::from_secs(25),
             queues: Vec::new(),
             sinks: Vec::new(),
@@ -96,7 +73,13 @@ impl Config {
         let root = source.parse()?;
         let mut top = Table::root(&source, &root);
         let store = store::read(&mut top)?;
-        let mut config = Self { admin: read_admin(&mut top)?, store: Some(store.clone()), ..Self::default() };
+        let mut config = Self {
+            file: Some(path.into()),
+            admin: admin::read(&mut top)?,
+            store: Some(store.clone()),
+            threads_place: top.place("threads"),
+            ..Self::default()
+        };
         top.set("threads", &mut config.threads)?;
         if config.threads > MAX_THREADS {
             return Err(top.error("threads", format!("is over {MAX_THREADS}; use 0 for one per core")));
@@ -116,7 +99,7 @@ impl Config {
         }
         top.finish()?;
 
-        config.check_ports()?;
+        config.check_listeners()?;
         Ok(config)
     }
 
@@ -140,32 +123,26 @@ impl Config {
             .filter(|_| !self.queues.is_empty() || self.inbound.iter().any(|route| route.value.idempotency.is_some()))
     }
 
-    fn check_ports(&self) -> Result<(), Exit> {
-        let admin = self.admin.iter().map(|admin| (admin.value.listen, &admin.place));
-        let inbound = self.inbound.iter().map(|route| (route.value.listen, &route.place));
-        let all: Vec<_> =
-            admin.chain(inbound).chain(self.outbound.iter().map(|route| (route.value.listen, &route.place))).collect();
-        for (index, (address, place)) in all.iter().enumerate() {
-            let clashes = |other: &SocketAddr| {
-                let same_ip =
-                    other.ip() == address.ip() || other.ip().is_unspecified() || address.ip().is_unspecified();
-                same_ip && other.port() == address.port() && address.port() != 0
-            };
-            if let Some((_, first)) = all[..index].iter().find(|(other, _)| clashes(other)) {
-                return Err(Exit::usage(format!(
-                    "{place} is {address}, which is taken by {first}; give each its own port"
-                )));
-            }
+    pub(crate) fn worker_threads(&self) -> usize {
+        match self.threads {
+            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            threads => threads.into(),
         }
-        Ok(())
     }
-}
 
-fn read_admin(top: &mut Table<'_>) -> Result<Option<Placed<Admin>>, Exit> {
-    let token = top.get("admin_token")?;
-    if top.is_off("admin") {
-        return Ok(None);
+    fn check_listeners(&self) -> Result<(), Exit> {
+        let admin =
+            self.admin.iter().map(|it| Claim { address: it.value.listen, place: &it.place, by: Claimant::Admin });
+        let inbound = self.inbound.iter().map(|Placed { value, place }| Claim {
+            address: value.listen,
+            place,
+            by: Claimant::Inbound(&value.selector, &value.tls),
+        });
+        let outbound = self.outbound.iter().map(|Placed { value, place }| Claim {
+            address: value.listen,
+            place,
+            by: Claimant::Outbound(&value.selector),
+        });
+        listeners::check(&admin.chain(inbound).chain(outbound).collect::<Vec<_>>())
     }
-    let admin = Admin::new(top.get_or("admin", DEFAULT_ADMIN)?, token).map_err(|error| top.invalid(error))?;
-    Ok(Some(Placed { value: admin, place: top.place("admin") }))
 }

@@ -1,13 +1,15 @@
 //! `[outbound.NAME]`.
 
-use steadfast::{BreakerSettings, BudgetSettings, Policy, Settings};
+use steadfast::{BreakerSettings, BudgetSettings, Settings};
 use steadfast_http::Rules;
 use steadfast_proxy::OutboundSettings;
 
-use super::parts::{read_backoff, read_hold, read_statuses, read_switchable, read_tls, read_upstream};
+use super::parts::{read_backoff, read_hold, read_selector, read_statuses, read_switchable, read_tls, read_upstream};
 use super::table::Table;
-use super::{DEFAULT_LISTEN, Placed, Size};
+use super::{Placed, Size};
 use crate::exit::Exit;
+
+pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
 
 pub(super) fn read(
     name: String,
@@ -15,17 +17,21 @@ pub(super) fn read(
     queues: &[steadfast_queue::Queue],
 ) -> Result<Placed<OutboundSettings>, Exit> {
     let listen = table.get_or("listen", DEFAULT_LISTEN)?;
+    let selector = read_selector(&mut table)?;
     let mut upstream = read_upstream(&mut table)?;
     upstream.tls = read_tls(&mut table)?.unwrap_or_default();
-    let (settings, rules) = (read_policy(name, &mut table)?, read_rules(&mut table)?);
+    let (policy, rules) = (read_policy(name, &mut table)?, read_rules(&mut table)?);
     let defer_to: Option<String> = table.get("defer_to")?;
     table.finish()?;
     if defer_to.as_ref().is_some_and(|name| !queues.iter().any(|queue| queue.name == *name && queue.sends_http())) {
         return Err(table.error("defer_to", "names no queue that sends by HTTP; declare one as [queue.NAME]"));
     }
-    let checked = upstream.validate().and_then(|()| rules.validate()).and_then(|()| Policy::new(settings));
-    let policy = checked.map_err(|error| table.invalid(error))?;
-    Ok(Placed { value: OutboundSettings { listen, upstream, policy, rules, defer_to }, place: table.place("listen") })
+    let checked = upstream.validate().and_then(|()| rules.validate()).and_then(|()| policy.validate());
+    checked.map_err(|error| table.invalid(error))?;
+    Ok(Placed {
+        value: OutboundSettings { listen, selector, upstream, policy, rules, defer_to },
+        place: table.place("listen"),
+    })
 }
 
 fn read_policy(name: String, table: &mut Table<'_>) -> Result<Settings, Exit> {

@@ -1,16 +1,24 @@
 //! The settings that several kinds of table have.
 
 use steadfast::{Backoff, HoldSettings};
-use steadfast_proxy::{TlsFiles, UpstreamSettings};
+use steadfast_proxy::{Selector, TlsFiles, UpstreamSettings};
 
 use super::Statuses;
 use super::table::Table;
 use crate::exit::Exit;
 
+pub(super) fn read_selector(table: &mut Table<'_>) -> Result<Selector, Exit> {
+    let hosts = table.list("host")?;
+    if hosts.as_ref().is_some_and(Vec::is_empty) {
+        return Err(table.error("host", "is an empty list; name a host, or remove the line to take any"));
+    }
+    Ok(Selector { hosts: hosts.unwrap_or_default(), path: table.get("path")?.unwrap_or_default() })
+}
+
 pub(super) fn read_upstream(table: &mut Table<'_>) -> Result<UpstreamSettings, Exit> {
     let mut upstream = UpstreamSettings::new(table.list("upstream")?.unwrap_or_default());
     table.set("protocol", &mut upstream.protocol)?;
-    table.set("resolve", &mut upstream.resolve)?;
+    upstream.resolve = table.get("resolve")?;
     table.set("idle_timeout", &mut upstream.idle_timeout)?;
     Ok(upstream)
 }

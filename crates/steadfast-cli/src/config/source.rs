@@ -21,6 +21,13 @@ impl Place {
     }
 }
 
+/// A part of the config, and where to point if it cannot start.
+#[derive(Clone)]
+pub(crate) struct Placed<T> {
+    pub(crate) value: T,
+    pub(crate) place: Place,
+}
+
 impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
@@ -60,6 +67,15 @@ impl Source {
             let line = self.line(error.span().map_or(0, |span| span.start));
             Exit::usage(format!("{line}: this is not valid TOML: {}", error.message()))
         })
+    }
+
+    pub(super) fn parse_what_is_valid(&self) -> DeTable<'_> {
+        DeTable::parse_recoverable(&self.text).0.into_inner()
+    }
+
+    /// Whether some line seems to set `key`.
+    pub(super) fn mentions_key(&self, key: &str) -> bool {
+        self.text.lines().any(|line| line.trim_start().split([' ', '\t', '=']).next() == Some(key))
     }
 
     pub(super) fn line(&self, offset: usize) -> String {

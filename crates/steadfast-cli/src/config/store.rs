@@ -13,7 +13,15 @@ const DEFAULT: &str = "sqlite://steadfast.db";
 #[derive(Clone)]
 pub(crate) struct StoreSettings {
     pub(crate) location: Location,
+    /// As it was written, with any password.
+    url: Option<String>,
     pub(crate) migrate: bool,
+}
+
+impl PartialEq for StoreSettings {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.url, self.migrate) == (&other.url, other.migrate)
+    }
 }
 
 pub(super) fn read(top: &mut Table<'_>) -> Result<Placed<StoreSettings>, Exit> {
@@ -28,7 +36,7 @@ impl StoreSettings {
     pub(crate) fn at(url: Option<&str>, folder: &Path, place: Place) -> Result<Placed<Self>, Exit> {
         let location = Location::parse(url.unwrap_or(DEFAULT), folder)
             .map_err(|problem| Exit::usage(format!("{place} {problem}")))?;
-        Ok(Placed { value: Self { location, migrate: true }, place })
+        Ok(Placed { value: Self { location, url: url.map(Into::into), migrate: true }, place })
     }
 }
 

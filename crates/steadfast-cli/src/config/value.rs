@@ -7,7 +7,7 @@ use steadfast::internal::GuardSize;
 use steadfast::{Jitter, Trip};
 use steadfast_http::RetryWrites;
 use steadfast_kafka::internal::{OnCollision, OnTombstone, Reading, Source};
-use steadfast_proxy::{Origin, Protocol};
+use steadfast_proxy::{HostName, Origin, PathPrefix, Protocol};
 use steadfast_queue::OnUnknown;
 use steadfast_queue::internal::State;
 
@@ -105,17 +105,16 @@ impl FromText for SocketAddr {
     }
 }
 
-impl FromText for Source {
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse()
-    }
+macro_rules! parsed_by_themselves {
+    ($($type:ty),*) => {$(
+        impl FromText for $type {
+            fn from_text(text: &str) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+    )*};
 }
-
-impl FromText for Origin {
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse()
-    }
-}
+parsed_by_themselves!(HostName, Origin, PathPrefix, Source);
 
 impl FromText for steadfast_idempotency::Scope {
     fn from_text(text: &str) -> Result<Self, String> {

@@ -3,7 +3,7 @@
 use axum::Router;
 use steadfast_http::{RetryWrites, Rules};
 use steadfast_idempotency::{Scope, Settings};
-use steadfast_proxy::{InboundSettings, UpstreamSettings};
+use steadfast_proxy::{InboundSettings, KeySettings, UpstreamSettings};
 
 use super::Case;
 use super::retries::Orders;
@@ -18,7 +18,7 @@ async fn measure(keyed: bool) -> Result<Vec<f64>, Exit> {
         stage.service(Router::new().fallback(async move |order: String| book.place(order).to_string())).await?;
     let upstream = UpstreamSettings::new(vec![service.parse().map_err(Exit::failure)?]);
     let mut front = InboundSettings::new("orders".into(), ANY_PORT, upstream);
-    front.idempotency = Some((Scope::global(), Settings::default()));
+    front.idempotency = Some(KeySettings { scope: Scope::global(), keys: Settings::default() });
     let store = StoreSettings::at(None, folder.path(), Place::flag("the demo's store"))?;
     let url = stage.route(Config { store: Some(store), inbound: vec![placed(front)], ..Config::default() }).await?;
     let url = stage.lossy_hop(url).await?;

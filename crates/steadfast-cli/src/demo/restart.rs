@@ -69,7 +69,9 @@ async fn start(address: SocketAddr) -> Result<Child, Exit> {
 
 /// Answers every request with a 200, until the demo ends and so closes this process's standard input.
 pub(super) async fn be_the_service(address: SocketAddr) -> Result<(), Exit> {
-    tokio::spawn(steadfast_proxy::serve_local(bind(address)?.listen(1024)?, Router::new().fallback(async || "done")));
+    let (acceptor, app) =
+        (steadfast_proxy::Acceptor::bind(address, Default::default())?, Router::new().fallback(async || "done"));
+    tokio::spawn(steadfast_proxy::serve_local(acceptor.into(), app, Default::default()));
     say("listening")?;
     tokio::task::spawn_blocking(|| std::io::stdin().read(&mut [0])).await??;
     Ok(())

@@ -6,15 +6,13 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::http::{Method, StatusCode};
-use steadfast::Policy;
 use steadfast_http::Rules;
-use steadfast_proxy::{OutboundSettings, UpstreamSettings};
-use tokio::net::TcpListener;
+use steadfast_proxy::{Acceptor, OutboundSettings, UpstreamSettings};
 use tokio::task::JoinSet;
 
 use crate::config::{Config, Place, Placed};
 use crate::exit::Exit;
-use crate::run::Running;
+use crate::system::System;
 
 pub(super) const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
@@ -22,7 +20,7 @@ pub(super) const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv
 pub(super) struct Stage {
     pub(super) client: reqwest::Client,
     services: JoinSet<()>,
-    running: Vec<Arc<Running>>,
+    running: Vec<System>,
 }
 
 impl Stage {
@@ -32,9 +30,9 @@ impl Stage {
     }
 
     pub(super) async fn service(&mut self, app: Router) -> Result<String, Exit> {
-        let listener = TcpListener::bind(ANY_PORT).await?;
-        let url = format!("http://{}", listener.local_addr()?);
-        self.services.spawn(steadfast_proxy::serve_local(listener, app));
+        let acceptor = Acceptor::bind(ANY_PORT, Arc::default())?;
+        let url = format!("http://{}", acceptor.address());
+        self.services.spawn(steadfast_proxy::serve_local(acceptor.into(), app, Default::default()));
         Ok(url)
     }
 
@@ -57,15 +55,16 @@ impl Stage {
     /// An outbound route with the default policy.
     pub(super) async fn steadfast_hop(&mut self, upstream: &str, rules: Rules) -> Result<String, Exit> {
         let upstream = UpstreamSettings::new(vec![upstream.parse().map_err(Exit::failure)?]);
-        let route = OutboundSettings { listen: ANY_PORT, upstream, policy: Policy::default(), rules, defer_to: None };
+        let (selector, policy) = Default::default();
+        let route = OutboundSettings { listen: ANY_PORT, selector, upstream, policy, rules, defer_to: None };
         self.route(Config { outbound: vec![placed(route)], ..Config::default() }).await
     }
 
     /// Starts a config that has one route.
     pub(super) async fn route(&mut self, config: Config) -> Result<String, Exit> {
-        let running = Running::start(&Config { threads: 1, ..config }).await?;
-        let url = running.server.routes().iter().map(|route| format!("http://{}", route.listen())).collect();
-        self.running.push(running);
+        let (system, _) = System::start(&Config { threads: 1, ..config }).await?;
+        let url = system.overview.snapshot().routes.iter().map(|(_, address)| format!("http://{address}")).collect();
+        self.running.push(system);
         Ok(url)
     }
 

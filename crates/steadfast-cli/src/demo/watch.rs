@@ -17,8 +17,8 @@ use super::stage::{Stage, status_of};
 use crate::config::{Admin, Config, Place, Placed};
 use crate::exit::Exit;
 use crate::output::say;
-use crate::run::Running;
 use crate::runtime::StopSignals;
+use crate::system::System;
 
 const TICK: Duration = Duration::from_millis(20);
 const MAX_CALLS: usize = 1000;
@@ -64,8 +64,9 @@ pub(super) async fn run(admin: SocketAddr) -> Result<(), Exit> {
         let table = steadfast_store::sql!("CREATE TABLE vitals (reading INTEGER PRIMARY KEY, heart_rate INTEGER)");
         store.open().await?.write(table, Vec::new()).await?;
     }
-    let running = Running::start(&config).await?;
-    let urls: Vec<_> = running.server.routes().iter().map(|route| format!("http://{}", route.listen())).collect();
+    let (system, _) = System::start(&config).await?;
+    let running = system.overview.snapshot();
+    let urls: Vec<_> = running.routes.iter().map(|(_, address)| format!("http://{address}")).collect();
     let (Some(address), [stock, payments, orders], [hooks]) = (running.admin, &urls[..], &running.queues[..]) else {
         return Err(Exit::failure("the demo did not start whole"));
     };

@@ -21,7 +21,7 @@ pub use self::operator::Counts;
 pub use self::settings::{Mapping, OnCollision, OnTombstone, Reading, SinkSettings, Source};
 use self::table::Table;
 use crate::assignment::Assignment;
-use crate::consumer::{BoxError, without_limit};
+use crate::consumer::BoxError;
 use crate::live::Live;
 use crate::{Consumer, Error, lag};
 
@@ -37,6 +37,12 @@ impl Sink {
     /// A sink that does nothing yet.
     pub fn new(settings: SinkSettings, store: Store) -> Self {
         Self { settings, store, live: Arc::default() }
+    }
+
+    /// The same sink, which goes on with the counters of `predecessor`.
+    #[must_use]
+    pub fn after(self, predecessor: &Self) -> Self {
+        Self { live: predecessor.live.clone(), ..self }
     }
 
     /// Fails unless its table is fit to be written, and its Kafka client can be made. The error says what to change.
@@ -56,26 +62,20 @@ impl Sink {
         self.live.lock().clone()
     }
 
-    /// Consumes until `stop`. A client that fails for good is replaced.
-    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
-        let dependency = &self.settings.consumer.name;
-        let report = |error: &Error| {
-            tracing::warn!(target: "steadfast", dependency, "the sink failed, and will start again: {error}");
-            self.live.lock().problem = Some(error.to_string());
-            !stop.is_cancelled()
-        };
-        lag::watch(&self.settings.consumer, Arc::downgrade(&self.live)).unwrap_or_else(|error| _ = report(&error));
-        let consume = || async {
+    /// Consumes until `stop`, or until its client fails for good. It can then be run again.
+    pub async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
+        let consuming = async {
+            let _watching = lag::watch(&self.settings.consumer, self.live.clone())?;
             match self.store {
                 #[cfg(feature = "sqlite")]
-                Store::Sqlite(ref pool, _) => self.consume(pool, &stop).await,
+                Store::Sqlite(ref pool, _) => self.consume(pool, stop).await,
                 #[cfg(feature = "postgres")]
-                Store::Postgres(ref pool) => self.consume(pool, &stop).await,
+                Store::Postgres(ref pool) => self.consume(pool, stop).await,
                 #[allow(unreachable_patterns)]
                 _ => Err(Error::Store(no_such_database().into())),
             }
         };
-        let _stopped: Result<(), _> = without_limit(dependency).idempotent(|_| consume()).when(report).await;
+        consuming.await.inspect_err(|error| self.live.lock().problem = Some(error.to_string()))
     }
 
     async fn consume<DB: Database>(&self, pool: &Pool<DB>, stop: &CancellationToken) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use steadfast::InvalidSetting;
 use crate::Settings;
 
 /// The settings of one sink.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SinkSettings {
     /// What it reads.
     pub consumer: Settings,
@@ -42,7 +42,7 @@ pub enum OnTombstone {
 }
 
 /// How one column is filled.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
     /// The column.
     pub column: String,

@@ -10,7 +10,7 @@ use reqwest::{Client, RequestBuilder};
 use steadfast::InvalidSetting;
 use steadfast_http::Rules;
 use steadfast_http::internal::{
-    IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, reqwest_failure,
+    Failure, IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, reqwest_failure,
     retry_after,
 };
 use tokio::time::{Instant, timeout_at};
@@ -107,6 +107,11 @@ impl Sender {
         let mut response = match self.request(delivery).map(RequestBuilder::send) {
             Ok(sending) => match sending.await {
                 Ok(response) => response,
+                Err(error) if reqwest_failure(&error) == Failure::Shortage => {
+                    // The idle connections to many receivers may be what has taken the files.
+                    self.clients.renew();
+                    return Report::shortage();
+                }
                 Err(error) => return unanswered(&error.without_url(), has_destination),
             },
             Err(why) => return Report::new(Ending::Unsendable, &why),

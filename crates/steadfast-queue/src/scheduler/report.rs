@@ -95,6 +95,13 @@ impl Report {
         Self { ending, status: None, answer, least_delay: Duration::ZERO, progress: None }
     }
 
+    /// An attempt that sent nothing because this process is short of open files or of memory. Nobody pays for that.
+    #[cfg(any(feature = "http", feature = "smtp"))]
+    pub(crate) fn shortage() -> Self {
+        tracing::warn!(target: "steadfast", "a job waits, because this process is short of open files or of memory");
+        Self::new(Ending::NotStarted, "").retry_after(Duration::from_millis(250))
+    }
+
     pub(crate) fn with_status(self, status: u16) -> Self {
         Self { status: Some(status), ..self }
     }

@@ -11,7 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use rustls::ClientConfig;
 use steadfast::InvalidSetting;
 use steadfast::internal::timeout;
-use steadfast_http::internal::TlsWatch;
+use steadfast_http::internal::{TlsWatch, is_shortage};
 use tokio::net::TcpStream;
 use url::Url;
 
@@ -46,12 +46,13 @@ pub(super) struct Session {
 enum Obstacle {
     Reply(Reply),
     Handshake(io::Error),
+    Shortage,
     Other(String),
 }
 
 impl From<io::Error> for Obstacle {
     fn from(error: io::Error) -> Self {
-        Self::Other(error.to_string())
+        if is_shortage(&error) { Self::Shortage } else { Self::Other(error.to_string()) }
     }
 }
 
@@ -98,6 +99,7 @@ impl Relay {
                     "TLS failed: {error}; if the relay's certificate is private, give it or its authority as tls.ca"
                 ),
             ),
+            Obstacle::Shortage => Report::shortage(),
             Obstacle::Other(why) => Report::new(Ending::Unavailable, &why),
         })
     }

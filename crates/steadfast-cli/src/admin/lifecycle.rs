@@ -1,0 +1,79 @@
+//! The admin routes of the process itself: its health, and its reloads.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use tokio::sync::oneshot;
+
+use super::board::Board;
+use super::refused::{Options, Refused, require_no_body};
+use crate::overview::{Changes, Health};
+
+/// A reload may have to migrate a store.
+const RELOAD_TIME: Duration = Duration::from_secs(300);
+
+pub(super) fn routes() -> Router<Board> {
+    Router::new()
+        .route("/healthz", get(async |State(board): State<Board>| health(&board, |_| true)))
+        // A queue or a sink that is down is no reason to send callers elsewhere, where it may well be down too.
+        .route("/readyz", get(async |State(board): State<Board>| health(&board, |it| it.serves_callers)))
+        // The process restarts its own components, and must not be killed while it drains.
+        .route("/livez", get(async || "ok\n"))
+        .route("/v1/reload", post(reload))
+}
+
+fn health(board: &Board, counts: impl Fn(&Health) -> bool) -> Result<&'static str, Refused> {
+    if board.overview.is_draining.load(Relaxed) {
+        return Err(draining());
+    }
+    // These routes need no token, so the causes are left to the status.
+    let components = board.overview.components.read();
+    let down: Vec<_> =
+        components.iter().filter(|it| counts(it) && it.problem.lock().is_some()).map(|it| &*it.name).collect();
+    match down.is_empty() {
+        true => Ok("ok\n"),
+        false => Err(Refused::new(
+            503,
+            "component_down",
+            format!("being restarted: {}; /v1/status says why", down.join(", ")),
+        )),
+    }
+}
+
+fn draining() -> Refused {
+    Refused::new(503, "draining", "this process is shutting down")
+}
+
+/// Ignoring a `dry_run` would change everything.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoOptions {}
+
+async fn reload(
+    State(board): State<Board>,
+    options: Options<NoOptions>,
+    body: Bytes,
+) -> Result<Json<Changes>, Refused> {
+    let (_, (), (requester, outcome)) = (options?, require_no_body(&body)?, oneshot::channel());
+    let asking = async {
+        board.overview.reload_requests.send(requester).await.ok()?;
+        outcome.await.ok()
+    };
+    match tokio::time::timeout(RELOAD_TIME, asking).await {
+        Ok(Some(Ok(changes))) => Ok(Json(changes)),
+        Ok(Some(Err(error))) => {
+            let (status, name) = if error.is_usage() { (422, "config_invalid") } else { (409, "reload_failed") };
+            Err(Refused::new(status, name, format!("nothing has changed: {}", error.message())))
+        }
+        Ok(None) if board.overview.is_draining.load(Relaxed) => Err(draining()),
+        Ok(None) => Err(Refused::new(409, "reload_failed", "this process has no config to reload")),
+        Err(_) => {
+            Err(Refused::new(504, "reload_pending", "the reload is still under way; /v1/status will say how it ends"))
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! How many open files the rest of the process needs, before callers and upstreams share what is left.
+
+use crate::config::Config;
+
+const PROCESS: usize = 24;
+const THREAD: usize = 4;
+/// Its socket, and the connection that waits there for a file.
+const LISTENER: usize = 2;
+const DATABASE: usize = 20;
+const KAFKA_CLIENTS: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct FileShares {
+    pub(super) limit: usize,
+    /// For all but the connections of callers and upstreams.
+    pub(super) kept_back: usize,
+    /// What the queues have of that, and what their `concurrency` comes to.
+    for_queues: usize,
+    wanted_by_queues: usize,
+}
+
+impl FileShares {
+    pub(super) fn of(config: &Config, threads: usize, limit: usize) -> Self {
+        let addresses =
+            config.outbound.iter().map(|it| it.value.listen).chain(config.inbound.iter().map(|it| it.value.listen));
+        let ports = std::collections::HashSet::<_>::from_iter(addresses).len();
+        let databases = config.needed_store().iter().count() + config.sinks.len();
+        let fixed = PROCESS
+            + threads * THREAD
+            + (ports + 1) * LISTENER
+            + databases * DATABASE
+            + config.sinks.len() * KAFKA_CLIENTS;
+        let wanted_by_queues = config.queues.iter().map(|queue| queue.concurrency as usize).sum::<usize>();
+        // With no routes, the only callers are the admin listener's.
+        let free = limit.saturating_sub(fixed);
+        let for_queues = wanted_by_queues.min(if ports == 0 { free - free / 8 } else { free / 2 });
+        Self { limit, kept_back: fixed + for_queues, for_queues, wanted_by_queues }
+    }
+
+    /// Each attempt takes a file, so a queue that went beyond its share would leave none for its own store.
+    pub(super) fn concurrency(&self, wanted: u32) -> u32 {
+        ((wanted as usize).saturating_mul(self.for_queues) / self.wanted_by_queues.max(1)).max(1) as u32
+    }
+}

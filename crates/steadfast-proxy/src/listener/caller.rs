@@ -1,0 +1,151 @@
+//! One caller's connection to a listener: each of its requests is validated, and handed to its route.
+
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::header::{CONNECTION, UPGRADE};
+use http::uri::Authority;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use parking_lot::RwLock;
+use steadfast_http::Answer;
+use steadfast_http::internal::{Failure, Holding, Problem, has, is_grpc};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::serve::{Connections, serve};
+use super::table::{Addressee, Table};
+use super::watchdog::Activity;
+use crate::open_files::OpenFiles;
+use crate::route::addresses::{WayBack, has_addresses};
+use crate::route::forwarded::Peer;
+use crate::route::tunnel::tunnel;
+use crate::route::{Reply, Route, headers, own_answer};
+use crate::upstream::origin::Origin;
+use crate::upstream::response_body::ResponseBody;
+
+#[derive(Clone)]
+pub(super) struct Caller {
+    /// The listener's routes. Each request takes those of its own moment.
+    pub(super) table: Arc<RwLock<Arc<Table>>>,
+    pub(super) peer: Peer,
+    pub(super) activity: Arc<Activity>,
+    pub(super) connections: Connections,
+    pub(super) files: Arc<OpenFiles>,
+    /// Whether its requests come through a `CONNECT`.
+    pub(super) has_connected: bool,
+}
+
+impl Caller {
+    /// Boxed, so that a connection holds the memory of its own kind of stream only.
+    pub(super) fn serve<S: AsyncRead + AsyncWrite + Send + Unpin + 'static>(self, stream: S) -> BoxFuture<'static, ()> {
+        let (activity, files, closing) =
+            (self.activity.clone(), self.files.clone(), self.connections.closing.child_token());
+        let caller = Arc::new(self);
+        serve(stream, activity, move |request| caller.clone().answer(request), files, closing).boxed()
+    }
+
+    /// This is no `async fn`, which would keep two more copies of the request.
+    fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> BoxFuture<'static, Reply> {
+        let table = self.table.read().clone();
+        let addressee = match headers::validate(&request) {
+            Ok(host) => self.addressee(&request, host),
+            Err(problem) => return ready(refuse_and_close(&problem, &request)).boxed(),
+        };
+        if request.method() == Method::CONNECT {
+            return ready(self.connect(&table, &addressee, request)).boxed();
+        }
+        let Some(route) = table.find(&addressee, request.uri().path()).cloned() else {
+            return ready(own_answer(&no_route(&addressee), is_grpc(request.headers()))).boxed();
+        };
+        if let Err(problem) = route.prepare(&mut request, self.peer) {
+            return ready(refuse_and_close(&problem, &request)).boxed();
+        }
+        self.activity.allow_stall(route.stall_limit());
+        let upgrade = has(request.headers(), &UPGRADE).then(|| hyper::upgrade::on(&mut request));
+        Box::pin(async move {
+            let (mut response, slot) = route.call(request.map(Answer::passed), &self.connections.tasks).await;
+            if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+                let Some(upgrade) = upgrade.filter(|_| has(response.headers(), &UPGRADE)) else {
+                    return own_answer(&Failure::BadAnswer.problem(), false);
+                };
+                self.start_tunnel(&route, upgrade, hyper::upgrade::on(&mut response));
+            }
+            if has_addresses(response.headers()) {
+                self.lead_back(&mut response, &route, (&table, &addressee));
+            }
+            response.map(|body| Holding::new(body, slot))
+        })
+    }
+
+    fn addressee<B>(&self, request: &Request<B>, host: Option<Authority>) -> Addressee {
+        let is_absolute = request.version() != Version::HTTP_2 && request.uri().authority().is_some();
+        let default_port = if self.peer.is_tls { 443 } else { 80 };
+        Addressee { host, default_port, is_proxied: is_absolute || self.has_connected }
+    }
+
+    /// Some clients ask a proxy for a tunnel even to a plain `http` URL. What they send through it is served as any
+    /// other requests are, so no connection is ever made to a host of the caller's choosing.
+    fn connect(&self, table: &Table, addressee: &Addressee, mut request: Request<Incoming>) -> Reply {
+        let is_for_tls = addressee.host.as_ref().and_then(Authority::port_u16) == Some(443);
+        if is_for_tls || self.has_connected || request.version() == Version::HTTP_2 || !table.stands_in_for(addressee) {
+            let detail = "this is not an open proxy; call a host that a route names, and by http://, since TLS is the route's job";
+            return refuse_and_close(&Problem::new(405, "http_request_error", detail), &request);
+        }
+        let (upgrade, inner) = (hyper::upgrade::on(&mut request), Self { has_connected: true, ..self.clone() });
+        self.connections.tasks.spawn(async move {
+            if let Ok(stream) = upgrade.await {
+                inner.serve(TokioIo::new(stream)).await;
+            }
+        });
+        Response::new(Holding::new(Answer::own(Bytes::new()), None))
+    }
+
+    fn start_tunnel(&self, route: &Route, caller: OnUpgrade, upstream: OnUpgrade) {
+        let (activity, idle_timeout) = (self.activity.clone(), route.upstream.settings.idle_timeout);
+        activity.is_tunnel.store(true, Relaxed);
+        self.connections.tasks.spawn(tunnel(caller, upstream, async move { activity.silent_for(idle_timeout).await }));
+    }
+
+    fn lead_back(
+        &self,
+        response: &mut Response<Answer<ResponseBody>>,
+        route: &Route,
+        (table, addressee): (&Table, &Addressee),
+    ) {
+        let origins = &route.upstream.settings.origins;
+        // A stored answer does not say which origin gave it.
+        let answered_by = response.body_mut().passed_mut().map(|body| body.origin()).or(origins.first()).cloned();
+        let leads_to = |path: &str, origin: &Origin| {
+            table.find(addressee, path).is_some_and(|route| route.upstream.settings.origins.contains(origin))
+        };
+        if let Some(answered_by) = &answered_by {
+            let caller = (self.peer.is_tls, addressee.host.as_ref().map(Authority::as_str));
+            let way_back =
+                WayBack { origins, answered_by, keeps_host: route.upstream.keeps_host, caller, leads_to: &leads_to };
+            way_back.rewrite(response.headers_mut());
+        }
+    }
+}
+
+fn no_route(addressee: &Addressee) -> Problem {
+    match addressee.is_proxied {
+        true => {
+            Problem::new(403, "http_request_denied", "no route takes this host and path, and this is not an open proxy")
+        }
+        false => Problem::new(404, "destination_not_found", "no route on this listener takes this host and path"),
+    }
+}
+
+fn refuse_and_close<B>(problem: &Problem, request: &Request<B>) -> Reply {
+    let mut response = own_answer(problem, is_grpc(request.headers()));
+    if request.version() != Version::HTTP_2 {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}

@@ -1,0 +1,102 @@
+//! A listener: it accepts connections, keeps them within their limits, and hands each request to a route.
+
+pub(crate) mod acceptor;
+mod caller;
+mod escaping;
+pub(crate) mod serve;
+mod socket;
+mod streams;
+mod table;
+mod targets;
+mod watchdog;
+pub(crate) mod workers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::RwLock;
+use steadfast_http::internal::{TlsError, TlsFiles, TlsWatch, causes, is_bad_certificate};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+
+use self::acceptor::Acceptor;
+use self::caller::Caller;
+use self::serve::Connections;
+use self::socket::CallerSocket;
+use self::table::Table;
+use self::watchdog::HEAD_TIMEOUT;
+use self::workers::Workers;
+use crate::open_files::CallerFile;
+use crate::route::Route;
+use crate::route::forwarded::Peer;
+
+const TLS_REFRESH: Duration = Duration::from_secs(1);
+
+/// The routes on one port, and the TLS in front of them.
+pub struct Listener {
+    tls: Option<TlsWatch<TlsAcceptor>>,
+    table: Arc<RwLock<Arc<Table>>>,
+}
+
+impl Listener {
+    /// A listener with no routes yet.
+    pub fn new(tls: Option<TlsFiles>) -> Result<Self, TlsError> {
+        let watch = |files| TlsWatch::new(files, |files| files.server().map(|config| Arc::new(config).into()));
+        Ok(Self { tls: tls.map(watch).transpose()?, table: Arc::default() })
+    }
+
+    /// Swaps all of its routes at once, for the next request on every connection.
+    pub fn set_routes(&self, routes: Vec<Arc<Route>>) {
+        let table = Arc::new(Table::new(routes));
+        *self.table.write() = table;
+    }
+
+    /// Reads its certificates again now.
+    pub fn read_tls_files(&self) {
+        self.tls.iter().for_each(TlsWatch::refresh);
+    }
+
+    /// Serves the connections of `acceptor` on the threads of `workers`. It never ends.
+    pub async fn serve(self: &Arc<Self>, acceptor: &Acceptor, workers: &Workers, connections: &Connections) {
+        let accepting = async {
+            loop {
+                let (socket, address, file) = acceptor.next().await;
+                let caller = Caller {
+                    table: self.table.clone(),
+                    peer: Peer { address, is_tls: self.tls.is_some() },
+                    activity: Arc::default(),
+                    connections: connections.clone(),
+                    files: acceptor.files.clone(),
+                    has_connected: false,
+                };
+                if let Ok(socket) = socket.into_std() {
+                    let tls = self.tls.as_ref().map(TlsWatch::current);
+                    connections.tasks.spawn_on(greet(caller, socket, file, tls), workers.next());
+                }
+            }
+        };
+        let reading_tls_files = async {
+            while self.tls.is_some() {
+                tokio::time::sleep(TLS_REFRESH).await;
+                let listener = self.clone();
+                let _ = tokio::task::spawn_blocking(move || listener.read_tls_files()).await;
+            }
+        };
+        tokio::join!(accepting, reading_tls_files);
+    }
+}
+
+async fn greet(caller: Caller, socket: std::net::TcpStream, file: CallerFile, tls: Option<TlsAcceptor>) {
+    let Ok(socket) = TcpStream::from_std(socket) else { return };
+    let socket = CallerSocket::new(socket, caller.activity.clone(), file);
+    let Some(tls) = tls else { return caller.serve(socket).await };
+    let handshake = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(socket).boxed());
+    match caller.connections.closing.run_until_cancelled(handshake).await {
+        Some(Ok(Ok(stream))) => caller.serve(Box::new(stream)).await,
+        Some(Ok(Err(error))) if causes(&error).find_map(is_bad_certificate) == Some(true) => {
+            tracing::warn!(target: "steadfast", "a caller's TLS handshake failed over a certificate: {error}");
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,121 @@
+//! Serves one caller's connection, within the limits that every listener shares.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::header::CONNECTION;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body::Body;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use hyper_util::server::conn::auto;
+use steadfast_http::BoxError;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::acceptor::Acceptor;
+use super::escaping::Escaping;
+use super::socket::CallerSocket;
+use super::streams::{Sending, StreamExecutor};
+use super::watchdog::{Activity, Alarm};
+use crate::limits::{CONNECTION_WINDOW, MAX_HEAD, MAX_HEADERS, STREAM_WINDOW};
+use crate::open_files::OpenFiles;
+
+const MAX_STREAMS_OF_A_CALLER: u32 = 256;
+
+/// The connections of one listener.
+#[derive(Clone, Default)]
+pub struct Connections {
+    /// Tells them to close once their requests are answered.
+    pub closing: CancellationToken,
+    /// Has their tasks, and those of the work that they leave behind.
+    pub tasks: TaskTracker,
+}
+
+/// Serves a service of this process, such as the admin API, on the current runtime. It never ends.
+pub async fn serve_local<S, B>(acceptor: Arc<Acceptor>, service: S, connections: Connections)
+where
+    S: tower::Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    loop {
+        let (socket, _, file) = acceptor.next().await;
+        let (service, activity) = (service.clone(), Arc::<Activity>::default());
+        let answer = move |request| tower::ServiceExt::oneshot(service.clone(), request).map(|Ok(response)| response);
+        let socket = CallerSocket::new(socket, activity.clone(), file);
+        connections.tasks.spawn(serve(
+            socket,
+            activity,
+            answer,
+            acceptor.files.clone(),
+            connections.closing.child_token(),
+        ));
+    }
+}
+
+/// Serves until the caller leaves or stalls.
+pub(super) async fn serve<S, F, B>(
+    socket: S,
+    activity: Arc<Activity>,
+    answer: impl Fn(Request<Incoming>) -> F,
+    files: Arc<OpenFiles>,
+    closing: CancellationToken,
+) where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    F: Future<Output = Response<B>> + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let (counted, crowd) = (activity.clone(), files.clone());
+    let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+        let (version, method) = (request.version(), request.method());
+        let busy = counted.begin(version, !request.body().is_end_stream());
+        // hyper leaves out the body of an answer to HEAD only on HTTP/1.
+        let has_body = version != Version::HTTP_2 || method != Method::HEAD;
+        let gives_way = version != Version::HTTP_2 && method != Method::CONNECT && crowd.is_crowded();
+        answer(request).map(move |mut response| {
+            if gives_way && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response.map(|body| Sending { body: has_body.then_some(body), _busy: busy }))
+        })
+    });
+    let mut builder = auto::Builder::new(StreamExecutor(activity.clone()));
+    builder
+        .http1()
+        .max_buf_size(MAX_HEAD)
+        .max_headers(MAX_HEADERS)
+        .header_read_timeout(None)
+        .preserve_header_case(true);
+    builder.http2().max_header_list_size(MAX_HEAD as u32).max_concurrent_streams(MAX_STREAMS_OF_A_CALLER);
+    builder.http2().initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+    let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(Escaping::new(socket)), service));
+
+    // On a task of its own, the watch is not polled each time that the connection is.
+    let watched = activity.clone();
+    let watch = AbortOnDropHandle::new(tokio::spawn(async move {
+        closing.run_until_cancelled(watched.alarm(|| files.is_crowded())).await.unwrap_or(Alarm::Expired)
+    }));
+    let alarm = tokio::select! {
+        biased;
+        _ = connection.as_mut() => return,
+        alarm = watch => alarm.unwrap_or(Alarm::Stalled),
+    };
+    if alarm == Alarm::Expired {
+        // A connection that was kept after its last request has read all of that request's body.
+        activity.had_body.fetch_and(!activity.is_at_rest(), Relaxed);
+        connection.as_mut().graceful_shutdown();
+        tokio::select! {
+            _ = connection => {}
+            _ = activity.alarm(|| false) => {}
+        }
+    }
+}

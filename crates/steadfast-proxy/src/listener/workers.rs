@@ -1,0 +1,43 @@
+//! The threads that serve the routes' connections.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use tokio::runtime::{Builder, Handle};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+/// Threads with a runtime each. Dropping it ends their tasks at once.
+pub struct Workers {
+    runtimes: Vec<Handle>,
+    turn: AtomicUsize,
+    _end: DropGuard,
+}
+
+impl Workers {
+    /// Starts so many threads, and at least one.
+    pub fn start(threads: usize) -> io::Result<Self> {
+        let end = CancellationToken::new();
+        let mut workers = Self { runtimes: Vec::new(), turn: AtomicUsize::new(0), _end: end.clone().drop_guard() };
+        for number in 0..threads.max(1) {
+            let (runtime, ended) = (Builder::new_current_thread().enable_all().build()?, end.clone().cancelled_owned());
+            workers.runtimes.push(runtime.handle().clone());
+            std::thread::Builder::new().name(format!("route-{number}")).spawn(move || runtime.block_on(ended))?;
+        }
+        Ok(workers)
+    }
+
+    /// The threads.
+    pub fn threads(&self) -> usize {
+        self.runtimes.len()
+    }
+
+    /// The tasks alive on them.
+    pub fn tasks(&self) -> usize {
+        self.runtimes.iter().map(|runtime| runtime.metrics().num_alive_tasks()).sum()
+    }
+
+    /// Connections are dealt in turn. That spreads them evenly, where the kernel would not.
+    pub(super) fn next(&self) -> &Handle {
+        &self.runtimes[self.turn.fetch_add(1, Relaxed) % self.runtimes.len()]
+    }
+}

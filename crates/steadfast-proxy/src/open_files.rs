@@ -1,0 +1,189 @@
+//! Shares out the limit on open files, so that a crowd of callers cannot take the files that serving them needs.
+//!
+//! Some files are kept back for the rest of the process. Half of the others are for callers, and half for upstreams.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+
+/// The most connections to one listener.
+const MAX_PER_LISTENER: usize = 32_768;
+/// A higher limit counts as this one.
+const MAX_FILES: usize = 1 << 20;
+
+/// The files of one process.
+pub struct OpenFiles {
+    shares: Mutex<Shares>,
+    caller_left: Notify,
+    waiting_callers: AtomicUsize,
+    for_upstreams: Arc<Semaphore>,
+    waiting_attempts: AtomicUsize,
+    attempt_waits: Notify,
+}
+
+/// How many callers are connected, and how many may be.
+#[derive(Clone, Copy, Debug)]
+pub struct Crowd {
+    /// The connections to all listeners.
+    pub connections: usize,
+    /// The most that the limit on open files allows.
+    pub limit: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Shares {
+    callers: Crowd,
+    listeners: usize,
+    upstreams: usize,
+}
+
+impl Shares {
+    /// Whether a listener that has `held` connections may take another. A quarter of the callers' files is set aside
+    /// for the listeners in equal parts, so that a crowd at one shuts out neither the health checks at another, nor the
+    /// calls that a service must make to answer that crowd.
+    fn admits(&self, held: usize) -> bool {
+        let Crowd { connections, limit } = self.callers;
+        let set_aside = (limit / 4 / self.listeners).max(1);
+        held < set_aside || (held < MAX_PER_LISTENER && connections + set_aside * (self.listeners - 1) < limit)
+    }
+}
+
+impl Default for OpenFiles {
+    /// Files for a process whose limit is high.
+    fn default() -> Self {
+        let half = MAX_FILES / 2;
+        Self {
+            shares: Mutex::new(Shares {
+                callers: Crowd { connections: 0, limit: half },
+                listeners: 1,
+                upstreams: half,
+            }),
+            caller_left: Notify::new(),
+            waiting_callers: AtomicUsize::new(0),
+            for_upstreams: Arc::new(Semaphore::new(half)),
+            waiting_attempts: AtomicUsize::new(0),
+            attempt_waits: Notify::new(),
+        }
+    }
+}
+
+impl OpenFiles {
+    /// Shares out `limit` files, of which some are kept back for the rest of the process. A limit that is too low for
+    /// even those still lets a few callers in.
+    pub fn divide(&self, limit: usize, kept_back: usize, listeners: usize) {
+        let half = (limit.saturating_sub(kept_back).max(limit / 16).min(MAX_FILES) / 2).max(1);
+        let mut shares = self.shares.lock();
+        (shares.callers.limit, shares.listeners) = (half, listeners.max(1));
+        if half >= shares.upstreams {
+            self.for_upstreams.add_permits(half - std::mem::replace(&mut shares.upstreams, half));
+        } else {
+            shares.upstreams -= self.for_upstreams.forget_permits(shares.upstreams - half);
+        }
+        self.caller_left.notify_waiters();
+    }
+
+    /// The callers at present.
+    pub fn crowd(&self) -> Crowd {
+        self.shares.lock().callers
+    }
+
+    /// Waits until the listener whose connections `held` counts may have one more.
+    pub(crate) async fn for_caller(self: &Arc<Self>, held: &Arc<AtomicUsize>) -> CallerFile {
+        let mut waiting = None;
+        loop {
+            let caller_left = self.caller_left.notified();
+            let limit = {
+                let mut shares = self.shares.lock();
+                if shares.admits(held.load(Relaxed)) {
+                    shares.callers.connections += 1;
+                    held.fetch_add(1, Relaxed);
+                    return CallerFile { files: self.clone(), held: held.clone() };
+                }
+                shares.callers.limit
+            };
+            waiting.get_or_insert_with(|| {
+                tracing::warn!(target: "steadfast", limit, "too many callers are connected, so new ones wait; raise the limit on open files");
+                Waiting::among(&self.waiting_callers)
+            });
+            caller_left.await;
+        }
+    }
+
+    /// Whether a caller waits for a file, so that those who have one should not keep it between requests.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.waiting_callers.load(Relaxed) > 0
+    }
+
+    /// Waits for the file of a connection to an upstream.
+    pub(crate) async fn for_upstream(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(file) = self.for_upstreams.clone().try_acquire_owned() {
+            return Some(file);
+        }
+        let _waiting = Waiting::among(&self.waiting_attempts);
+        self.attempt_waits.notify_waiters();
+        self.for_upstreams.clone().acquire_owned().await.ok()
+    }
+
+    /// Whether an attempt waits for a file, so that no idle connection should keep one.
+    pub(crate) fn is_short_for_upstreams(&self) -> bool {
+        self.waiting_attempts.load(Relaxed) > 0
+    }
+
+    /// Returns when an attempt begins to wait for a file.
+    pub(crate) fn next_shortage(&self) -> impl Future<Output = ()> {
+        self.attempt_waits.notified()
+    }
+}
+
+/// The file of one caller's connection.
+pub(crate) struct CallerFile {
+    files: Arc<OpenFiles>,
+    held: Arc<AtomicUsize>,
+}
+
+impl Drop for CallerFile {
+    fn drop(&mut self) {
+        self.held.fetch_sub(1, Relaxed);
+        self.files.shares.lock().callers.connections -= 1;
+        self.files.caller_left.notify_waiters();
+    }
+}
+
+/// Counts among those who wait, until it is dropped.
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl<'a> Waiting<'a> {
+    fn among(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_at_one_listener_leaves_room_at_the_others_and_all_stay_within_the_limit() {
+        for listeners in 1..8 {
+            let mut shares = Shares { callers: Crowd { connections: 0, limit: 100 }, listeners, upstreams: 100 };
+            for _ in 0..listeners {
+                let mut held = 0;
+                while shares.admits(held) {
+                    held += 1;
+                    shares.callers.connections += 1;
+                }
+                assert!(held >= 25 / listeners, "{held} at one of {listeners}");
+            }
+            assert_eq!(shares.callers.connections, 100);
+        }
+    }
+}

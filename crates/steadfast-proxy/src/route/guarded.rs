@@ -1,0 +1,128 @@
+//! Keeps a guard's count true when a caller leaves. Most servers work on regardless, so a request that has reached
+//! the service stays there, and keeps its slot, until the service has answered it or the route's timeout has passed.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use http::Response;
+use steadfast::internal::EndpointId;
+use steadfast_http::internal::{Failure, Problem, Slot, Transport, Upload};
+use tokio::time::Instant;
+
+use crate::upstream::Upstream;
+use crate::upstream::attempt::{Attempt, Through};
+use crate::upstream::connection::{Outgoing, RequestBody};
+use crate::upstream::response_body::ResponseBody;
+use crate::upstream::send_error::SendError;
+
+/// A request that a guard has admitted. Its caller and its attempt share it, and the last of them frees the slot.
+pub(crate) struct GuardedRequest {
+    pub(crate) slot: Slot,
+    is_sent: AtomicBool,
+}
+
+impl GuardedRequest {
+    pub(crate) fn new(slot: Slot) -> Arc<Self> {
+        Arc::new(Self { slot, is_sent: AtomicBool::new(false) })
+    }
+}
+
+/// Tells the guard that the caller has left, if it is dropped before [`stayed`](Self::stayed).
+pub(crate) struct CallerWatch<'a>(pub(crate) &'a Slot);
+
+impl CallerWatch<'_> {
+    pub(crate) fn stayed(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for CallerWatch<'_> {
+    fn drop(&mut self) {
+        self.0.caller_left();
+    }
+}
+
+/// An upstream, as the transport of one guarded request.
+pub(crate) struct GuardedThrough<'a>(pub(crate) Through<'a>, pub(crate) &'a Arc<GuardedRequest>);
+
+impl<'a> Transport<RequestBody> for GuardedThrough<'a> {
+    type Body = ResponseBody;
+    type Error = SendError;
+    type Future = GuardedAttempt<'a>;
+
+    fn send(&mut self, request: Outgoing, endpoint: EndpointId) -> GuardedAttempt<'a> {
+        let Self(Through(upstream), guarded) = *self;
+        let (upload, shared) = (request.body().upload(), guarded.clone());
+        guarded.is_sent.store(false, Relaxed);
+        let attempt =
+            Upstream::attempt(upstream.clone(), request, endpoint, move || shared.is_sent.store(true, Relaxed));
+        let timeout = upstream.policy.settings().timeout;
+        GuardedAttempt { attempt: Some(attempt), guarded, upload, began: Instant::now(), timeout }
+    }
+
+    fn failure(&self, error: &SendError) -> Failure {
+        self.0.failure(error)
+    }
+
+    fn problem(&self, error: &SendError) -> Problem {
+        self.0.problem(error)
+    }
+
+    fn cause(&self, error: &SendError) -> String {
+        self.0.cause(error)
+    }
+
+    fn endpoint_name(&self, endpoint: EndpointId) -> Option<String> {
+        self.0.endpoint_name(endpoint)
+    }
+}
+
+/// An attempt that goes on by itself if it is dropped while the service works on it.
+pub(crate) struct GuardedAttempt<'a> {
+    /// `None` once it has ended.
+    attempt: Option<Attempt<'static>>,
+    guarded: &'a Arc<GuardedRequest>,
+    upload: Upload<RequestBody>,
+    began: Instant,
+    timeout: Duration,
+}
+
+impl Future for GuardedAttempt<'_> {
+    type Output = Result<Response<ResponseBody>, SendError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Some(attempt) = &mut self.attempt else { return Poll::Pending };
+        let result = ready!(attempt.poll_unpin(cx));
+        self.attempt = None;
+        if result.is_ok() {
+            self.guarded.slot.answered();
+        }
+        Poll::Ready(result)
+    }
+}
+
+impl Drop for GuardedAttempt<'_> {
+    fn drop(&mut self) {
+        // A service cannot be working on a request of which it has not had the whole.
+        if let Some(attempt) = self.attempt.take()
+            && self.guarded.is_sent.load(Relaxed)
+            && !self.upload.is_under_way()
+            && let until = self.upload.read_at().unwrap_or(self.began).max(self.began) + self.timeout
+            && Instant::now() < until
+            && self.guarded.slot.can_be_kept()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let guarded = self.guarded.clone();
+            // No drain waits for this task. Dropping the answer cancels its body.
+            runtime.spawn(async move {
+                if let Ok(Ok(_answer)) = tokio::time::timeout_at(until, attempt).await {
+                    guarded.slot.answered();
+                }
+            });
+        }
+    }
+}

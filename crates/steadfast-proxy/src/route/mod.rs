@@ -1,0 +1,200 @@
+//! A route: a policy, its upstream, and what is done with each request on the way there.
+//!
+//! A route never changes. Its successor shares whatever still applies, and a request keeps the route that it began with.
+
+pub(crate) mod addresses;
+pub(crate) mod correlation;
+mod defer;
+pub(crate) mod forwarded;
+mod guarded;
+pub(crate) mod headers;
+pub(crate) mod inbound;
+pub(crate) mod outbound;
+pub(crate) mod selector;
+pub(crate) mod tunnel;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use http::{Request, Response};
+use steadfast::{Policy, Snapshot};
+use steadfast_http::internal::{Holding, Problem, explain, is_grpc};
+use steadfast_http::{Answer, BoxError, Guard};
+use steadfast_queue::internal::Handle;
+use steadfast_store::internal::Store;
+use tokio_util::task::TaskTracker;
+
+use self::correlation::Correlations;
+use self::defer::Deferral;
+use self::forwarded::Peer;
+use self::guarded::GuardedRequest;
+use self::headers::Via;
+use self::inbound::{Inbound, InboundSettings};
+use self::outbound::{Outbound, OutboundSettings};
+use self::selector::Selector;
+use crate::open_files::OpenFiles;
+use crate::upstream::Upstream;
+use crate::upstream::connection::RequestBody;
+use crate::upstream::response_body::ResponseBody;
+
+/// What all the routes of a process share.
+#[derive(Clone, Default)]
+pub struct Resources {
+    /// Links the requests on inbound routes to the calls on outbound ones.
+    pub correlations: Arc<Correlations>,
+    /// The limit on open files.
+    pub files: Arc<OpenFiles>,
+}
+
+/// One version of a route.
+pub struct Route {
+    pub(crate) selector: Selector,
+    pub(crate) upstream: Arc<Upstream>,
+    via: Via,
+    role: Role,
+}
+
+enum Role {
+    Inbound(Arc<Inbound>),
+    Outbound(Outbound),
+}
+
+/// A response that keeps its guard's slot, if it has one, for as long as its body is being sent.
+pub(crate) type Reply = Response<Holding<Answer<ResponseBody>, Option<Arc<GuardedRequest>>>>;
+
+impl Route {
+    /// An outbound route whose failed calls go to `queue`, if it has one. It takes no request before it
+    /// [takes over](Self::take_over).
+    pub async fn outbound(
+        settings: OutboundSettings,
+        queue: Option<Arc<Handle>>,
+        resources: &Resources,
+        predecessor: Option<&Self>,
+    ) -> Result<Self, BoxError> {
+        let OutboundSettings { selector, upstream, policy, rules, .. } = settings;
+        let deferral = queue.map(|queue| Deferral::new(queue, &upstream.origins));
+        let role = Role::Outbound(Outbound { rules, correlations: resources.correlations.clone(), deferral });
+        Self::new(role, selector, (upstream, policy), resources, predecessor).await
+    }
+
+    /// An inbound route whose keys are in `store`, if it has any. It takes no request before it
+    /// [takes over](Self::take_over).
+    pub async fn inbound(
+        settings: InboundSettings,
+        store: Option<&Store>,
+        resources: &Resources,
+        predecessor: Option<&Self>,
+    ) -> Result<Self, BoxError> {
+        let inbound =
+            Inbound::new(&settings, resources.correlations.clone(), store, predecessor.and_then(Self::as_inbound))?;
+        let policy = settings.policy();
+        Self::new(Role::Inbound(inbound.into()), settings.selector, (settings.upstream, policy), resources, predecessor)
+            .await
+    }
+
+    async fn new(
+        role: Role,
+        selector: Selector,
+        (upstream, policy): (crate::upstream::settings::UpstreamSettings, steadfast::Settings),
+        resources: &Resources,
+        predecessor: Option<&Self>,
+    ) -> Result<Self, BoxError> {
+        let old = predecessor.map(|old| &*old.upstream);
+        let policy = match old {
+            Some(old) => old.policy.successor(policy)?,
+            None => Policy::new(policy)?,
+        };
+        let keeps_host = matches!(role, Role::Inbound(_));
+        let upstream = Arc::new(Upstream::new((upstream, policy), keeps_host, &resources.files, old).await?);
+        Ok(Self { selector, upstream, via: predecessor.map_or_else(Via::new, |old| old.via.clone()), role })
+    }
+
+    /// Applies its settings to all that it shares with its predecessor, whose [upkeep](Self::keep_up) must have ended.
+    pub fn take_over(&self) {
+        self.upstream.take_over();
+        self.as_inbound().into_iter().for_each(Inbound::take_over);
+    }
+
+    /// Keeps its addresses, its certificates and its idle connections fresh. It never ends.
+    pub async fn keep_up(&self) {
+        self.upstream.keep_up().await;
+    }
+
+    /// Reads its certificates again now.
+    pub fn read_tls_files(&self) {
+        self.upstream.read_tls_files();
+    }
+
+    /// Stops the calls that wait for an absent upstream, so that a drain does not wait for a hold to run out.
+    pub fn close_hold(&self) {
+        self.upstream.policy.close_hold();
+    }
+
+    /// Its guard, if it is inbound.
+    pub fn guard(&self) -> Option<&Guard> {
+        self.as_inbound().map(|inbound| &inbound.guard)
+    }
+
+    /// What has become of its keyed requests, if it deduplicates.
+    pub fn keys(&self) -> Option<steadfast_idempotency::Snapshot> {
+        self.as_inbound()?.keys.as_ref().map(|keys| keys.snapshot())
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.upstream.policy.settings().name
+    }
+
+    /// Its counters and state.
+    pub fn snapshot(&self) -> Snapshot {
+        self.upstream.policy.snapshot()
+    }
+
+    /// The name of an endpoint in a snapshot, unless it has just gone.
+    pub fn endpoint_name(&self, id: u64) -> Option<String> {
+        self.upstream.endpoint_name(id)
+    }
+
+    fn as_inbound(&self) -> Option<&Inbound> {
+        let Role::Inbound(inbound) = &self.role else { return None };
+        Some(inbound)
+    }
+
+    /// The longest that nothing may move for one of its requests, before the caller is taken to have stalled.
+    pub(crate) fn stall_limit(&self) -> Duration {
+        self.upstream.settings.idle_timeout.saturating_add(self.upstream.policy.settings().deadline)
+    }
+
+    /// Makes a valid request fit for the next hop.
+    pub(crate) fn prepare<B>(&self, request: &mut Request<B>, peer: Peer) -> Result<(), Problem> {
+        headers::prepare(request, &self.via)?;
+        self.as_inbound().into_iter().for_each(|inbound| inbound.name_caller(request.headers_mut(), peer));
+        Ok(())
+    }
+
+    /// Neither this nor the steps below it is an `async fn`, each of which would keep two more copies of the request.
+    /// `tasks` gets the work that outlasts its caller.
+    pub(crate) fn call<'a>(
+        &'a self,
+        request: Request<RequestBody>,
+        tasks: &'a TaskTracker,
+    ) -> impl Future<Output = (Response<Answer<ResponseBody>>, Option<Arc<GuardedRequest>>)> + 'a {
+        let answering = match &self.role {
+            Role::Inbound(inbound) => inbound.call(tasks, &self.upstream, request).boxed().left_future(),
+            Role::Outbound(outbound) => outbound.call(&self.upstream, request).map(|it| (it, None)).right_future(),
+        };
+        answering.map(|(mut response, slot)| {
+            let is_grpc = is_grpc(response.headers());
+            response.body_mut().passed_mut().into_iter().for_each(|body| body.ends_as_grpc = is_grpc);
+            (response, slot)
+        })
+    }
+}
+
+/// The answer to a request that reaches no upstream.
+pub(crate) fn own_answer(problem: &Problem, grpc: bool) -> Reply {
+    let mut response = problem.response(grpc);
+    explain(response.headers_mut(), Some(problem.name));
+    response.map(|body| Holding::new(body, None))
+}

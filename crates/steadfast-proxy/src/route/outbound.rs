@@ -1,0 +1,115 @@
+//! An outbound route: the calls from one service to one dependency.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use http::header::RETRY_AFTER;
+use http::{Request, Response};
+use steadfast::internal::{Driver, Waits};
+use steadfast::{Context, Settings, Stop};
+use steadfast_http::internal::{CallerTimes, HttpCall, RELEASE_KEY, has};
+use steadfast_http::{Answer, Rules};
+
+use super::correlation::Correlations;
+use super::defer::Deferral;
+use super::selector::Selector;
+use crate::upstream::Upstream;
+use crate::upstream::attempt::Through;
+use crate::upstream::connection::RequestBody;
+use crate::upstream::response_body::ResponseBody;
+use crate::upstream::settings::UpstreamSettings;
+
+/// An `[outbound]` table.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OutboundSettings {
+    /// Where callers connect.
+    pub listen: SocketAddr,
+    /// Which of the calls there it takes.
+    pub selector: Selector,
+    /// Where calls go.
+    pub upstream: UpstreamSettings,
+    /// How often and how soon to retry. Its name is the route's.
+    pub policy: Settings,
+    /// What to retry.
+    pub rules: Rules,
+    /// The queue that takes the calls which fail.
+    pub defer_to: Option<String>,
+}
+
+pub(crate) struct Outbound {
+    pub(crate) correlations: Arc<Correlations>,
+    pub(crate) deferral: Option<Deferral>,
+    pub(crate) rules: Rules,
+}
+
+impl Outbound {
+    pub(crate) fn call(
+        &self,
+        upstream: &Arc<Upstream>,
+        request: Request<RequestBody>,
+    ) -> impl Future<Output = Response<Answer<ResponseBody>>> {
+        match &self.deferral {
+            Some(deferral) => Box::pin(self.call_or_defer(deferral, upstream, request)).left_future(),
+            None => {
+                let linked = self.correlations.context(request.headers());
+                self.call_in(linked, Waits::IfAwayOrSilent, upstream, request).right_future()
+            }
+        }
+    }
+
+    async fn call_or_defer(
+        &self,
+        deferral: &Deferral,
+        upstream: &Arc<Upstream>,
+        mut request: Request<RequestBody>,
+    ) -> Response<Answer<ResponseBody>> {
+        let (linked, timeout) = (self.correlations.context(request.headers()), upstream.policy.settings().timeout);
+        let deferrable = match deferral.prepare(&mut request, self.rules.replay_limit, timeout).await {
+            Ok(Some(deferrable)) => deferrable,
+            Ok(None) => return self.call_in(linked, Waits::IfAwayOrSilent, upstream, request).await,
+            Err(failure) => return failure.problem().response(false),
+        };
+        // A call that ends in the queue has not given up, and has no need to wait in a hold.
+        let own = Context::new(linked.deadline());
+        let response = self.call_in(own.clone(), Waits::Never, upstream, request).await;
+        if own.gave_up()
+            && response.status().is_server_error()
+            && let Some(accepted) = deferral.accept(deferrable).await
+        {
+            return accepted;
+        }
+        if own.gave_up() {
+            linked.give_up();
+        }
+        response
+    }
+
+    fn call_in(
+        &self,
+        context: Context,
+        waits: Waits,
+        upstream: &Arc<Upstream>,
+        request: Request<RequestBody>,
+    ) -> impl Future<Output = Response<Answer<ResponseBody>>> {
+        let times = CallerTimes::of(request.headers()).given(request.body());
+        let (context, policy) = (context.within(times.deadline), &upstream.policy);
+        let may_be_stream = self.rules.may_be_grpc_stream(request.uri().path(), request.headers());
+        let call = HttpCall::new(&self.rules, request, context.deadline(), Through(upstream))
+            .waiting(waits)
+            .due_after_body(times.after_body)
+            .quiet_for(may_be_stream.then(|| upstream.longest_quiet()));
+        Driver::new(policy, Some(context), call).map(|mut concluded| {
+            let stop = concluded.unanswered.as_ref().and_then(|ending| ending.stop);
+            if matches!(stop, Some(Stop::BreakerOpen | Stop::Unavailable | Stop::HoldFull)) {
+                let seconds = policy.admits_in().as_millis().div_ceil(1000).max(1);
+                concluded.response.headers_mut().insert(RETRY_AFTER, (seconds as u64).into());
+            }
+            // It speaks of the dependency's key. A service that passed it on would free its own.
+            if has(concluded.response.headers(), &RELEASE_KEY) {
+                concluded.response.headers_mut().remove(RELEASE_KEY);
+            }
+            ResponseBody::conclude(concluded)
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! Sends one attempt to one endpoint. Inbound and outbound routes share it.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::header::{HOST, UPGRADE};
+use http::{HeaderMap, Request, Response, StatusCode};
+use hyper::body::Incoming;
+use steadfast::internal::EndpointId;
+use steadfast_http::internal::{Failure, Problem, Transport, has, is_grpc};
+
+use super::connection::{Connection, Outgoing, RequestBody};
+use super::endpoint::Endpoint;
+use super::origin::Origin;
+use super::response_body::ResponseBody;
+use super::send_error::SendError;
+use super::settings::Protocol;
+use super::{Upstream, framing};
+use crate::hop_by_hop;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a request is sent again, within one attempt, after a GOAWAY has said that it was not processed. A server
+/// that ends each connection after a few requests can say so to the same one several times.
+const RESENDS_AFTER_GOAWAY: u32 = 10;
+
+pub(crate) type Attempt<'a> = BoxFuture<'a, Result<Response<ResponseBody>, SendError>>;
+
+/// An upstream, as the transport of one call.
+pub(crate) struct Through<'a>(pub(crate) &'a Arc<Upstream>);
+
+impl<'a> Transport<RequestBody> for Through<'a> {
+    type Body = ResponseBody;
+    type Error = SendError;
+    type Future = Attempt<'a>;
+
+    fn send(&mut self, request: Outgoing, endpoint: EndpointId) -> Attempt<'a> {
+        Upstream::attempt(self.0, request, endpoint, || ())
+    }
+
+    fn failure(&self, error: &SendError) -> Failure {
+        error.failure
+    }
+
+    fn problem(&self, SendError { failure, cause }: &SendError) -> Problem {
+        let mut problem = failure.problem();
+        // These are not retried, so nothing else says why they happened.
+        if matches!(failure, Failure::Certificate | Failure::BadAnswer) {
+            problem.detail = format!("{} ({cause})", problem.detail).into();
+            tracing::warn!(target: "steadfast", dependency = self.0.policy.settings().name, "{}", problem.detail);
+        }
+        problem
+    }
+
+    fn cause(&self, error: &SendError) -> String {
+        error.cause.clone()
+    }
+
+    fn endpoint_name(&self, endpoint: EndpointId) -> Option<String> {
+        self.0.endpoint_name(endpoint)
+    }
+}
+
+fn unsendable() -> SendError {
+    SendError::new(Failure::Other, "the request's target cannot be forwarded")
+}
+
+impl Upstream {
+    pub(crate) fn may_use_http2(&self, headers: &HeaderMap) -> bool {
+        self.settings.origins.iter().any(|origin| self.protocol(origin, headers) != Protocol::Http1)
+    }
+
+    /// The version of HTTP for a request. It is `Auto` only if TLS will negotiate it.
+    fn protocol(&self, origin: &Origin, headers: &HeaderMap) -> Protocol {
+        match self.settings.protocol {
+            _ if has(headers, &UPGRADE) => Protocol::Http1,
+            Protocol::Auto if is_grpc(headers) => Protocol::Http2,
+            Protocol::Auto if !origin.tls => Protocol::Http1,
+            chosen => chosen,
+        }
+    }
+
+    /// Aims a request at an endpoint.
+    fn address(&self, request: &mut Outgoing, id: EndpointId) -> Result<Arc<Endpoint>, SendError> {
+        let endpoint = self.endpoint(id).ok_or_else(|| SendError::new(Failure::Dns, "the name has no address"))?;
+        let origin = &endpoint.origin;
+        *request.uri_mut() = origin.target(std::mem::take(request.uri_mut())).ok_or_else(unsendable)?;
+        if !self.keeps_host || !request.headers().contains_key(HOST) {
+            request.headers_mut().insert(HOST, origin.host_header.clone());
+            steadfast_http::internal::address_token(request.headers_mut(), origin.authority.as_str());
+        }
+        Ok(endpoint)
+    }
+
+    /// Starts an attempt. `on_sending` is called once there is a connection to send it on.
+    ///
+    /// A request that provably was not processed is sent again on another connection, which costs no attempt.
+    pub(crate) fn attempt<'a>(
+        upstream: impl Borrow<Arc<Self>> + Send + 'a,
+        mut request: Outgoing,
+        id: EndpointId,
+        on_sending: impl Fn() + Send + 'a,
+    ) -> Attempt<'a> {
+        let endpoint = match upstream.borrow().address(&mut request, id) {
+            Ok(endpoint) => endpoint,
+            Err(error) => return std::future::ready(Err(error)).boxed(),
+        };
+        let protocol = upstream.borrow().protocol(&endpoint.origin, request.headers());
+        Box::pin(async move {
+            let (upstream, mut resends): (&Arc<Self>, _) = (upstream.borrow(), 0);
+            loop {
+                let pooled = endpoint.pool.take(protocol);
+                let is_reused = pooled.is_some();
+                let mut connection = match pooled {
+                    Some(connection) => connection,
+                    None => endpoint.open(protocol, upstream.connect_timeout()).boxed().await?,
+                };
+                let is_http2 = matches!(connection, Connection::Http2(_));
+                framing::frame(&mut request, &endpoint.origin, is_http2).ok_or_else(unsendable)?;
+                let spare = is_http2.then(|| Box::new((copy_of_head(&request), request.body().upload())));
+                on_sending();
+                let mut failed = match connection.send(request).await {
+                    Ok(response) => return upstream.receive(response, connection, endpoint),
+                    Err(failed) => failed,
+                };
+                let unsent = failed.take_message();
+                let failure = if unsent.is_some() { Failure::NotSent } else { Failure::Lost };
+                let error = SendError::caused_by(failure, connection.ended_by().unwrap_or(failed.error()));
+                // A stream that is refused on a connection which goes on may be a sign of overload.
+                let most_resends = if connection.is_usable() { 1 } else { RESENDS_AFTER_GOAWAY };
+                let may_resend = is_http2 && error.failure == Failure::NotSent && resends < most_resends;
+                request = match (unsent, spare) {
+                    (Some(unsent), _) if is_reused || may_resend => unsent,
+                    (None, Some(spare)) if may_resend && !spare.1.is_used_up() => spare.0.map(|()| spare.1.replay()),
+                    _ => return Err(error),
+                };
+                resends += u32::from(may_resend);
+            }
+        })
+    }
+
+    /// Ending a little before the attempt does shows that nothing was sent, so even a POST can go elsewhere.
+    fn connect_timeout(&self) -> Duration {
+        CONNECT_TIMEOUT.min(self.policy.settings().longest_attempt() / 10 * 9)
+    }
+
+    fn receive(
+        &self,
+        mut response: Response<Incoming>,
+        mut connection: Connection,
+        endpoint: Arc<Endpoint>,
+    ) -> Result<Response<ResponseBody>, SendError> {
+        if hop_by_hop::has_unknown_coding(response.headers()) {
+            return Err(SendError::new(Failure::BadAnswer, "it has a Transfer-Encoding other than chunked"));
+        }
+        if let (Connection::Http1(http1), Some(timeout)) =
+            (&mut connection, framing::keep_alive_timeout(response.headers()))
+        {
+            // The margin keeps a request from crossing the upstream's close on the wire.
+            http1.idle_limit = http1.idle_limit.min(timeout - (timeout / 4).min(Duration::from_secs(1)));
+        }
+        let needs_upgrade = matches!(response.status(), StatusCode::SWITCHING_PROTOCOLS | StatusCode::UPGRADE_REQUIRED);
+        let protocols = needs_upgrade.then(|| hop_by_hop::tunnelled_protocols(response.headers())).flatten();
+        hop_by_hop::strip(response.headers_mut());
+        if let Some(protocols) = protocols {
+            hop_by_hop::set_upgrade(response.headers_mut(), protocols);
+        }
+        *response.version_mut() = http::Version::HTTP_11;
+        Ok(response.map(|body| ResponseBody::new(body, connection, endpoint, self.settings.idle_timeout)))
+    }
+}
+
+fn copy_of_head(request: &Outgoing) -> Request<()> {
+    let mut copy = Request::new(());
+    (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
+    (*copy.version_mut(), *copy.headers_mut()) = (request.version(), request.headers().clone());
+    copy
+}

@@ -1,0 +1,102 @@
+//! Opens a connection to an address: TCP, then TLS, then HTTP.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use rustls::ClientConfig;
+use steadfast_http::internal::{Failure, TlsError, TlsFiles, TlsWatch};
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_rustls::TlsConnector;
+
+use super::connection::Connection;
+use super::origin::Origin;
+use super::send_error::SendError;
+use super::settings::{Protocol, UpstreamSettings};
+use crate::open_files::OpenFiles;
+use crate::tcp;
+
+/// The head start of an endpoint's own address over its fallback, from RFC 8305.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// How a route's connections are made. They are kept through a change of the route for as long as this still fits it.
+pub(super) struct Connector {
+    protocol: Protocol,
+    tls_files: TlsFiles,
+    /// Present if an origin is `https`.
+    pub(super) tls: Option<TlsWatch<Arc<ClientConfig>>>,
+    pub(super) files: Arc<OpenFiles>,
+}
+
+impl Connector {
+    pub(super) fn new(settings: &UpstreamSettings, files: Arc<OpenFiles>) -> Result<Self, TlsError> {
+        let watch = || TlsWatch::new(settings.tls.clone(), |files| files.client().map(Arc::new));
+        let tls = settings.origins.iter().any(Origin::is_https).then(watch).transpose()?;
+        Ok(Self { protocol: settings.protocol, tls_files: settings.tls.clone(), tls, files })
+    }
+
+    pub(super) fn fits(&self, settings: &UpstreamSettings) -> bool {
+        (self.protocol, &self.tls_files) == (settings.protocol, &settings.tls)
+            && (self.tls.is_some() || !settings.origins.iter().any(Origin::is_https))
+    }
+
+    /// Connects to `address`, or else to `fallback`, within `limit`. Half of that may be spent waiting for a file.
+    pub(super) async fn connect(
+        &self,
+        origin: &Origin,
+        (address, fallback): (SocketAddr, Option<SocketAddr>),
+        protocol: Protocol,
+        limit: Duration,
+    ) -> Result<Connection, SendError> {
+        let until = Instant::now() + limit;
+        let file = timeout(limit / 2, self.files.for_upstream()).await.ok().flatten();
+        let file = file.ok_or_else(|| SendError::new(Failure::Shortage, "the limit on open files is reached"))?;
+        let connecting = async {
+            let socket =
+                dial(address, fallback).await.map_err(|error| SendError::caused_by(Failure::Connect, &error))?;
+            self.handshake(origin, socket, file, protocol).await
+        };
+        let connected = timeout_at(until, connecting).await;
+        connected.unwrap_or_else(|_| Err(SendError::new(Failure::ConnectTimeout, "connecting timed out")))
+    }
+
+    async fn handshake(
+        &self,
+        origin: &Origin,
+        socket: TcpStream,
+        file: OwnedSemaphorePermit,
+        protocol: Protocol,
+    ) -> Result<Connection, SendError> {
+        tcp::tune(&socket);
+        let Some(tls) = self.tls.as_ref().filter(|_| origin.tls) else {
+            return Connection::over(socket, file, protocol == Protocol::Http2).await;
+        };
+        let offered: &[&[u8]] = match protocol {
+            Protocol::Auto => &[b"h2", b"http/1.1"],
+            Protocol::Http1 => &[b"http/1.1"],
+            Protocol::Http2 => &[b"h2"],
+        };
+        let mut config = Arc::unwrap_or_clone(tls.current());
+        config.alpn_protocols = offered.iter().map(|name| name.to_vec()).collect();
+        let stream = TlsConnector::from(Arc::new(config))
+            .connect(origin.server_name.clone(), socket)
+            .await
+            .map_err(|error| SendError::caused_by(Failure::Handshake, &error))?;
+        let http2 = protocol == Protocol::Http2 || stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Connection::over(stream, file, http2).await
+    }
+}
+
+async fn dial(address: SocketAddr, fallback: Option<SocketAddr>) -> io::Result<TcpStream> {
+    let mut own = TcpStream::connect(address).boxed();
+    let Some(fallback) = fallback else { return own.await };
+    match timeout(HEAD_START, &mut own).await {
+        Ok(Ok(socket)) => Ok(socket),
+        Ok(Err(_)) => TcpStream::connect(fallback).await,
+        Err(_) => futures_util::future::select_ok([own, TcpStream::connect(fallback).boxed()]).await.map(|won| won.0),
+    }
+}

@@ -1,0 +1,77 @@
+//! One address of one origin, and the way to a connection there.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::RwLock;
+use steadfast::internal::EndpointId;
+use steadfast_http::internal::Failure;
+
+use super::connect::Connector;
+use super::connection::{Connection, Http1};
+use super::origin::Origin;
+use super::pool::Pool;
+use super::send_error::SendError;
+use super::settings::Protocol;
+
+/// How often a request waits for a shared connect and finds no room on it, before it connects by itself.
+const SHARED_CONNECTS: usize = 3;
+
+pub(super) struct Endpoint {
+    pub(super) id: EndpointId,
+    pub(super) origin: Origin,
+    /// `None` while the name has never resolved.
+    pub(super) address: Option<SocketAddr>,
+    /// An address of the same name in the other IP family, for a host or a network that has only one of the two.
+    pub(super) fallback: RwLock<Option<SocketAddr>>,
+    pub(super) connector: Arc<Connector>,
+    pub(super) pool: Pool,
+}
+
+impl Endpoint {
+    pub(super) fn name(&self) -> String {
+        match self.address.filter(|_| self.origin.host.parse::<IpAddr>().is_err()) {
+            Some(address) => format!("{} ({})", self.origin, address.ip()),
+            None => self.origin.to_string(),
+        }
+    }
+
+    /// A new connection. Requests that could all go on one HTTP/2 connection share one connect, and its failure.
+    pub(super) async fn open(self: &Arc<Self>, protocol: Protocol, limit: Duration) -> Result<Connection, SendError> {
+        let connect_for_all = || {
+            let endpoint = self.clone();
+            let connecting = async move {
+                if let Connection::Http1(connection) = endpoint.connect(protocol, limit).await? {
+                    endpoint.pool.put(connection);
+                }
+                Ok(())
+            };
+            connecting.boxed()
+        };
+        for _ in 0..SHARED_CONNECTS {
+            let Some(connecting) = self.pool.share_connect(protocol, connect_for_all) else { break };
+            connecting.await?;
+            if let Some(connection) = self.pool.take(protocol) {
+                return Ok(connection);
+            }
+        }
+        self.connect(protocol, limit).await
+    }
+
+    /// Keeps a connection for the next request, unless another attempt needs its file.
+    pub(super) fn put_back(&self, idle: Http1) {
+        if !self.connector.files.is_short_for_upstreams() {
+            self.pool.put(idle);
+        }
+    }
+
+    async fn connect(&self, protocol: Protocol, limit: Duration) -> Result<Connection, SendError> {
+        let address = self.address.ok_or_else(|| SendError::new(Failure::Dns, "the name has no address"))?;
+        let fallback = *self.fallback.read();
+        let connection = self.connector.connect(&self.origin, (address, fallback), protocol, limit).await?;
+        self.pool.note_new(protocol, &connection);
+        Ok(connection)
+    }
+}

@@ -1,0 +1,76 @@
+//! An upstream URL, checked once.
+
+use std::fmt;
+use std::str::FromStr;
+
+use http::uri::Authority;
+use http::{HeaderValue, Uri};
+use rustls::pki_types::ServerName;
+use url::{Host, Position, Url};
+
+/// Where a route sends its requests: a scheme, a host, a port and a path prefix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub(crate) tls: bool,
+    /// A name, or an address without brackets.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) server_name: ServerName<'static>,
+    pub(crate) authority: Authority,
+    pub(crate) host_header: HeaderValue,
+    /// Empty, or a path with no slash at its end.
+    pub(crate) prefix: String,
+}
+
+impl Origin {
+    /// Whether it is reached over TLS.
+    pub fn is_https(&self) -> bool {
+        self.tls
+    }
+
+    /// The target of a request, under this origin's prefix.
+    pub(crate) fn target(&self, uri: Uri) -> Option<Uri> {
+        if self.prefix.is_empty() || uri == "*" { Some(uri) } else { format!("{}{uri}", self.prefix).parse().ok() }
+    }
+}
+
+impl FromStr for Origin {
+    /// What is wrong and what to do. It never quotes the URL, which may hold a secret.
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const EXAMPLE: &str = "write it as http://127.0.0.1:8000 or https://api.example.com";
+        if !text.contains("://") {
+            return Err(format!("has no scheme; {EXAMPLE}"));
+        }
+        let url = Url::parse(text).map_err(|error| format!("is not a URL ({error}); {EXAMPLE}"))?;
+        let (Some(host), Some(port @ 1..), "http" | "https") = (url.host(), url.port_or_known_default(), url.scheme())
+        else {
+            return Err(format!("is not an http or https URL with a host and a usable port; {EXAMPLE}"));
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("has a user or a password; remove it, and let callers send an Authorization header".into());
+        }
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err("has a query or a fragment; remove it, since only a path can prefix a request".into());
+        }
+        let host = if let Host::Ipv6(address) = host { address.to_string() } else { host.to_string() };
+        let authority = &url[Position::BeforeHost..Position::AfterPort];
+        let bad_host = || format!("has a host that is neither a name nor an address; {EXAMPLE}");
+        Ok(Self {
+            tls: url.scheme() == "https",
+            server_name: host.clone().try_into().map_err(|_| bad_host())?,
+            authority: authority.parse().map_err(|_| bad_host())?,
+            host_header: authority.parse().map_err(|_| bad_host())?,
+            prefix: url.path().trim_end_matches('/').into(),
+            host,
+            port,
+        })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", if self.tls { "https" } else { "http" }, self.authority, self.prefix)
+    }
+}

@@ -1,0 +1,106 @@
+//! The open connections to one endpoint. Each thread has its own.
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, WeakShared};
+use parking_lot::Mutex;
+use thread_local::ThreadLocal;
+use tokio::time::Instant;
+
+use super::connection::{Connection, Http1, Http2, IDLE_LIMIT};
+use super::send_error::SendError;
+use super::settings::Protocol;
+
+/// The most connections of each version on one thread.
+const MAX_POOLED: usize = 1024;
+
+/// A connect that leaves its connection in the pool.
+pub(super) type Connecting = BoxFuture<'static, Result<(), SendError>>;
+
+/// Only a sweep ever contends for a lock.
+#[derive(Default)]
+pub(super) struct Pool(ThreadLocal<Mutex<Shelf>>);
+
+/// One thread's connections, each with the time at which it expires.
+#[derive(Default)]
+struct Shelf {
+    http1: Vec<(Http1, Instant)>,
+    http2: Vec<(Http2, Instant)>,
+    /// The latest connect that others may share, and how many more of them its connection will have room for.
+    connecting: Option<(WeakShared<Connecting>, usize)>,
+    /// The streams that the latest HTTP/2 connection allowed.
+    stream_limit: Option<usize>,
+    /// Whether the server chose HTTP/1.1 when it was last offered both versions.
+    chose_http1: bool,
+}
+
+impl Pool {
+    pub(super) fn take(&self, protocol: Protocol) -> Option<Connection> {
+        let (mut shelf, now) = (self.0.get_or_default().lock(), Instant::now());
+        if protocol != Protocol::Http1
+            && let Some((shared, expiry)) = shelf.http2.iter_mut().find(|(it, _)| it.is_usable() && it.has_room())
+        {
+            *expiry = now + IDLE_LIMIT;
+            return Some(Connection::Http2(shared.clone()));
+        }
+        if protocol == Protocol::Http2 {
+            return None;
+        }
+        // The latest used goes first, so that the surplus of a burst expires.
+        let fresh = std::iter::from_fn(|| shelf.http1.pop()).find(|(_, expiry)| *expiry > now);
+        fresh.map(|(idle, _)| Connection::Http1(idle))
+    }
+
+    pub(super) fn put(&self, idle: Http1) {
+        let mut shelf = self.0.get_or_default().lock();
+        if shelf.http1.len() < MAX_POOLED {
+            let expiry = Instant::now() + idle.idle_limit;
+            shelf.http1.push((idle, expiry));
+        }
+    }
+
+    /// Notes what a connect for `protocol` has come to, and offers an HTTP/2 connection to other requests.
+    pub(super) fn note_new(&self, protocol: Protocol, connection: &Connection) {
+        let mut shelf = self.0.get_or_default().lock();
+        if protocol == Protocol::Auto {
+            shelf.chose_http1 = matches!(connection, Connection::Http1(_));
+        }
+        if let Connection::Http2(connection) = connection {
+            shelf.stream_limit = Some(connection.stream_limit());
+            shelf.http2.retain(|(it, _)| it.is_usable());
+            if shelf.http2.len() < MAX_POOLED {
+                shelf.http2.push((connection.clone(), Instant::now() + IDLE_LIMIT));
+            }
+        }
+    }
+
+    /// The connect under way, or else a new one, if a connection for `protocol` is likely to carry many requests.
+    pub(super) fn share_connect(
+        &self,
+        protocol: Protocol,
+        start: impl FnOnce() -> Connecting,
+    ) -> Option<Shared<Connecting>> {
+        let mut shelf = self.0.get_or_default().lock();
+        if protocol == Protocol::Http1 || (protocol == Protocol::Auto && shelf.chose_http1) {
+            return None;
+        }
+        if let Some((connecting, room @ 1..)) = &mut shelf.connecting
+            && let Some(under_way) = connecting.upgrade().filter(|it| it.peek().is_none())
+        {
+            *room -= 1;
+            return Some(under_way);
+        }
+        let connecting = start().shared();
+        let room = shelf.stream_limit.unwrap_or(usize::MAX).saturating_sub(1);
+        shelf.connecting = connecting.downgrade().map(|weak| (weak, room));
+        Some(connecting)
+    }
+
+    /// Closes the connections that have expired or that the other side has closed, or else all that are idle.
+    pub(super) fn sweep(&self, keeps_idle: bool) {
+        let now = Instant::now();
+        for mut shelf in self.0.iter().map(Mutex::lock) {
+            shelf.http1.retain_mut(|(idle, expiry)| keeps_idle && *expiry > now && idle.check());
+            shelf.http2.retain(|(it, expiry)| it.is_usable() && ((keeps_idle && *expiry > now) || it.streams() > 0));
+        }
+    }
+}

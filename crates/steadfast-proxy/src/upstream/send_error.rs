@@ -1,0 +1,37 @@
+//! Why an attempt got no answer, with the cause in words.
+
+use std::error::Error;
+
+use steadfast_http::internal::{Failure, causes, is_bad_certificate, is_shortage, is_unprocessed};
+
+#[derive(Clone, Debug)]
+pub(crate) struct SendError {
+    pub(crate) failure: Failure,
+    pub(crate) cause: String,
+}
+
+impl SendError {
+    pub(crate) fn new(failure: Failure, cause: &str) -> Self {
+        Self { failure, cause: cause.into() }
+    }
+
+    /// Takes the error for `failure`, unless one of its causes is more exact.
+    pub(crate) fn caused_by(failure: Failure, error: &(dyn Error + 'static)) -> Self {
+        let failure = match causes(error).find_map(exact_failure) {
+            Some(exact) => exact,
+            None if failure == Failure::Connect && is_shortage(error) => Failure::Shortage,
+            None => failure,
+        };
+        Self { failure, cause: causes(error).last().unwrap_or(error).to_string() }
+    }
+}
+
+fn exact_failure(error: &(dyn Error + 'static)) -> Option<Failure> {
+    if is_unprocessed(error) {
+        return Some(Failure::NotSent);
+    }
+    if error.downcast_ref().is_some_and(hyper::Error::is_parse) {
+        return Some(Failure::BadAnswer);
+    }
+    is_bad_certificate(error)?.then_some(Failure::Certificate)
+}

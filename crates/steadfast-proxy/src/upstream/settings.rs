@@ -1,0 +1,65 @@
+//! How a route reaches its upstream.
+
+use std::time::Duration;
+
+use steadfast::InvalidSetting;
+use steadfast_http::internal::TlsFiles;
+
+use super::origin::Origin;
+
+const MAX_ORIGINS: usize = 1024;
+
+/// How to reach a route's upstream.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpstreamSettings {
+    /// Its URLs.
+    pub origins: Vec<Origin>,
+    /// The version of HTTP.
+    pub protocol: Protocol,
+    /// The certificates for `https`.
+    pub tls: TlsFiles,
+    /// The longest time between two lookups of a name, even if its TTL is longer.
+    pub resolve: Option<Duration>,
+    /// The longest silence within a body or a tunnel.
+    pub idle_timeout: Duration,
+}
+
+impl UpstreamSettings {
+    /// The defaults for these URLs.
+    pub fn new(origins: Vec<Origin>) -> Self {
+        let idle_timeout = Duration::from_secs(300);
+        Self { origins, protocol: Protocol::Auto, tls: TlsFiles::default(), resolve: None, idle_timeout }
+    }
+
+    /// Checks the values, and that the TLS files can be used.
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        let wrong = |setting, problem: &str| Err(InvalidSetting::new(setting, problem));
+        let has_tls_files = self.tls.ca.is_some() || self.tls.identity.is_some();
+        if self.origins.is_empty() {
+            wrong("upstream", "is missing; add a line such as upstream = \"http://127.0.0.1:8000\"")
+        } else if self.origins.len() > MAX_ORIGINS {
+            wrong("upstream", &format!("has more than {MAX_ORIGINS} URLs; use a name with several addresses"))
+        } else if self.resolve.is_some_and(|time| time < Duration::from_millis(10)) {
+            wrong("resolve", "is under 10ms; use a longer time, such as 5s")
+        } else if self.idle_timeout.is_zero() {
+            wrong("idle_timeout", "is 0; use a longer time, such as 5min")
+        } else if !has_tls_files {
+            Ok(())
+        } else if !self.origins.iter().any(Origin::is_https) {
+            wrong("tls", "is set, but no upstream is https; change the URL or remove the files")
+        } else {
+            self.tls.client().map(drop).or_else(|error| wrong("tls", &format!("file {error}")))
+        }
+    }
+}
+
+/// The version of HTTP spoken to an upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// What TLS negotiates. Without TLS, HTTP/2 for gRPC and HTTP/1.1 for the rest.
+    Auto,
+    /// HTTP/1.1.
+    Http1,
+    /// HTTP/2, with or without TLS.
+    Http2,
+}
