@@ -33,6 +33,8 @@ async fn the_token_guards_all_but_health_and_metrics_and_other_origins_get_nothi
     let (open, guarded) = (proxy(&[&closed.url()]).await, proxy(&[&closed.url(), "--admin-token", "t"]).await);
     for (steadfast, path, header, status) in [
         (&guarded, "/healthz", ("x", ""), 200),
+        (&guarded, "/readyz", ("x", ""), 200),
+        (&guarded, "/livez", ("x", ""), 200),
         (&guarded, "/metrics", ("x", ""), 200),
         (&guarded, "/v1/status", ("x", ""), 401),
         (&guarded, "/v1/status", ("authorization", "Bearer u"), 401),

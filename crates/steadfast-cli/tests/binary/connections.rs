@@ -100,7 +100,9 @@ async fn sigterm_finishes_the_calls_under_way_and_exits_0() {
     let answer = Client::http1().open(Request::get(&proxy.url), whole("")).await;
     proxy.signal("TERM").await;
     until("the listener closes", async || tokio::net::TcpStream::connect(&proxy.url[7..]).await.is_err()).await;
-    assert_eq!(get(&proxy.admin("/healthz")).await.status, 503);
+    for (probe, status) in [("/healthz", 503), ("/readyz", 503), ("/livez", 200)] {
+        assert_eq!(get(&proxy.admin(probe)).await.status, status);
+    }
     sender.send_data("whole".into()).await.unwrap();
     drop(sender);
     assert_eq!(answer.collect().await.unwrap().to_bytes(), "whole");

@@ -34,7 +34,7 @@ pub(crate) fn config(db: &Db, service: &str, route: &str, keys: &str) -> String 
     )
 }
 
-async fn front(db: &Db, service: &str, route: &str, keys: &str) -> Steadfast {
+pub(crate) async fn front(db: &Db, service: &str, route: &str, keys: &str) -> Steadfast {
     Folder::new().serve(&config(db, service, route, keys)).await
 }
 

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::Value;
-use steadfast_testkit::{get, share_the_machine, until};
+use steadfast_testkit::{Answered, get, post, share_the_machine, until};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -15,12 +16,30 @@ pub(crate) fn binary() -> String {
     std::env::var("STEADFAST_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_steadfast").into())
 }
 
-/// Runs a Python script, named by its path in the repository.
-pub(crate) fn python(script: &str) -> Command {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let mut command = Command::new(root.join("scripts/python"));
-    command.arg(root.join(script)).kill_on_drop(true);
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// Runs one of the repository's scripts.
+pub(crate) fn script(name: &str) -> Command {
+    let mut command = Command::new(in_repository("scripts").join(name));
+    command.kill_on_drop(true);
     command
+}
+
+/// Runs a Python script, named by its path in the repository.
+pub(crate) fn python(path: &str) -> Command {
+    let mut command = script("python");
+    command.arg(in_repository(path));
+    command
+}
+
+/// What a command prints, without the line's end. It must succeed.
+pub(crate) async fn output_of(command: &mut Command) -> String {
+    let output =
+        tokio::time::timeout(Duration::from_secs(180), command.kill_on_drop(true).output()).await.unwrap().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim_end().into()
 }
 
 #[derive(Clone)]
@@ -86,9 +105,13 @@ impl Folder {
         Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
     }
 
+    fn write_config(&self, config: &str) {
+        self.write("steadfast.toml", format!("admin = '127.0.0.1:0'\n{config}"));
+    }
+
     /// `steadfast run`, with an admin listener on any port.
     pub(crate) async fn serve(&self, config: &str) -> Steadfast {
-        self.write("steadfast.toml", format!("admin = '127.0.0.1:0'\n{config}"));
+        self.write_config(config);
         self.start(self.command(&["run"])).await
     }
 
@@ -105,7 +128,7 @@ impl Folder {
                 *appended.lock().unwrap() += &(line + "\n");
             }
         });
-        let mut steadfast = Steadfast { url: String::new(), child, log, _folder: self.clone() };
+        let mut steadfast = Steadfast { url: String::new(), child, log, folder: self.clone() };
         steadfast.url = steadfast.listener("");
         steadfast
     }
@@ -117,7 +140,7 @@ pub(crate) struct Steadfast {
     pub(crate) url: String,
     child: Child,
     log: Arc<Mutex<String>>,
-    _folder: Folder,
+    folder: Folder,
 }
 
 /// `steadfast proxy` with these URLs and flags.
@@ -161,6 +184,20 @@ impl Steadfast {
         get(&self.admin("/v1/status")).await.json()
     }
 
+    pub(crate) fn write_config(&self, config: &str) {
+        self.folder.write_config(config);
+    }
+
+    /// Has it apply this config in place of the one that it was served with, and waits until its log says so.
+    pub(crate) async fn reload(&self, config: &str) -> Answered {
+        let earlier = self.log().matches("reloaded: ").count();
+        self.write_config(config);
+        let answer = post(&self.admin("/v1/reload"), &[], "").await;
+        assert_eq!(answer.status, 200, "{answer:?}");
+        until("the reload is logged", async || self.log().matches("reloaded: ").count() > earlier).await;
+        answer
+    }
+
     pub(crate) async fn signal(&self, name: &str) {
         let pid = self.child.id().unwrap();
         assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {pid}")).status().await.unwrap().success());
@@ -173,6 +210,12 @@ impl Steadfast {
 
     pub(crate) async fn exit_code(&mut self) -> Option<i32> {
         self.child.wait().await.unwrap().code()
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn threads_named(&self, name: &str) -> usize {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id().unwrap())).unwrap().flatten();
+        threads.filter(|it| std::fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim() == name)).count()
     }
 
     #[cfg(target_os = "linux")]

@@ -72,16 +72,23 @@ async fn trailers_arrive() {
     assert_eq!(server.headers("te"), ["trailers"]);
 }
 
-#[tokio::test]
-async fn a_websocket_carries_bytes_both_ways_until_it_falls_silent() {
-    let server = Port::default().serve_with(async |request| {
-        assert_eq!(request.headers()["upgrade"], "websocket");
+/// Agrees to any upgrade and sends back what it is sent. It refuses a request that asks for none.
+pub(crate) fn echoing_tunnels() -> Server {
+    Port::default().serve_with(async |request| {
+        let Some(protocol) = request.headers().get("upgrade").cloned() else {
+            return Reply::status(426).header("connection", "upgrade").header("upgrade", "websocket");
+        };
         tokio::spawn(async move {
             let (mut from, mut to) = tokio::io::split(TokioIo::new(hyper::upgrade::on(request).await.unwrap()));
             tokio::io::copy(&mut from, &mut to).await
         });
-        Reply::status(101).header("connection", "upgrade").header("upgrade", "websocket")
-    });
+        Reply::status(101).header("connection", "upgrade").header("upgrade", protocol.to_str().unwrap())
+    })
+}
+
+#[tokio::test]
+async fn a_websocket_carries_bytes_both_ways_until_it_falls_silent() {
+    let server = echoing_tunnels();
     let route = route(&server.url, "idle_timeout = '2s'").await;
     let head = Request::get(&route.url).header("connection", "keep-alive, Upgrade").header("upgrade", "WebSocket");
     let mut socket = TokioIo::new(hyper::upgrade::on(Client::http1().open(head, whole("")).await).await.unwrap());
