@@ -3,12 +3,15 @@
 `serve ADDRESS` is the server. `call ADDRESS METHOD [NAME=VALUE...]` prints each message and then the status.
 """
 
+import itertools
 import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+
+RUNS = itertools.count(1)
 
 
 def late(_request, _context):
@@ -29,6 +32,13 @@ def order(_request, context):
     yield b"placed"
 
 
+def run_out(_request, context):
+    yield str(next(RUNS)).encode()
+    if ("release", "true") in context.invocation_metadata():
+        context.set_trailing_metadata([("steadfast-release-key", "true")])
+    context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "no more")
+
+
 def hang(_request, _context):
     print("hanging", flush=True)
     time.sleep(3600)
@@ -36,7 +46,8 @@ def hang(_request, _context):
 
 
 def serve(address):
-    methods = {method.__name__: grpc.unary_stream_rpc_method_handler(method) for method in [late, die, order, hang]}
+    handlers = [late, die, order, run_out, hang]
+    methods = {method.__name__: grpc.unary_stream_rpc_method_handler(method) for method in handlers}
     server = grpc.server(ThreadPoolExecutor(16), [grpc.method_handlers_generic_handler("shop.Stock", methods)])
     server.add_insecure_port(address)
     server.start()
@@ -52,7 +63,7 @@ def call(address, method, *metadata):
                 print(message.decode(), end=" ")
         except grpc.RpcError:
             pass
-        print(stream.code().name)
+        print(stream.code().name, *(name for name, _ in stream.trailing_metadata() if "release" in name))
 
 
 globals()[sys.argv[1]](*sys.argv[2:])

@@ -10,7 +10,7 @@ use http_body::Body;
 use steadfast::internal::timeout_at;
 use tokio::time::Instant;
 
-use crate::kept_bodies::{SMALL, WholeRoom};
+use crate::kept_bodies::{SMALL, Size, WholeRoom};
 
 /// While other bodies wait for memory, one that brings less than [`SMALL`] in this time is given up.
 const STALL_TIME: Duration = Duration::from_secs(2);
@@ -50,6 +50,11 @@ pub async fn buffer_answer<B: Body<Data = Bytes> + Unpin>(body: &mut B, limit: u
     read(body, limit, until, WhenFull::GoOn).await
 }
 
+/// Counts a body that has been loaded from a store, unless there is no room for it.
+pub fn keep_if_room(bytes: Vec<u8>) -> Option<Bytes> {
+    Some(Bytes::from_owner(Kept { room: WholeRoom::if_free(bytes.len())?, bytes }))
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum WhenFull {
     Wait,
@@ -70,13 +75,13 @@ impl AsRef<[u8]> for Kept {
 
 impl Kept {
     /// Says whether there was room. The chunk is kept in any case, since the body may yet be passed on.
-    async fn push(&mut self, chunk: &[u8], most: usize, until: Instant, when_full: WhenFull) -> bool {
+    async fn push(&mut self, chunk: &[u8], size: Size, until: Instant, when_full: WhenFull) -> bool {
         let needed = self.bytes.len() + chunk.len();
         let mut has_room = true;
         if needed > self.room.size() {
             match when_full {
-                WhenFull::Wait => has_room = timeout_at(until, self.room.grow(needed, most)).await.unwrap_or(false),
-                WhenFull::GoOn => self.room.set_size(needed.max(self.room.size() * 2).min(most)),
+                WhenFull::Wait => has_room = timeout_at(until, self.room.grow(needed, size)).await.unwrap_or(false),
+                WhenFull::GoOn => self.room.set_size(needed.max(self.room.size() * 2).min(size.most)),
             }
             self.bytes.reserve_exact(self.room.size().max(needed) - self.bytes.len());
         }
@@ -115,7 +120,7 @@ where
         let length = kept.bytes.len() + chunk.len();
         let rest = body.size_hint().upper().and_then(|rest| usize::try_from(rest).ok()).unwrap_or(limit);
         let (most, room_before) = (length.saturating_add(rest).min(limit).max(length), kept.room.size());
-        if !kept.push(&chunk, most, until, when_full).await {
+        if !kept.push(&chunk, Size { most, is_known: body.size_hint().exact().is_some() }, until, when_full).await {
             break End::NoRoom;
         }
         // A body that has just been given room may have waited for it, which is no stall of its sender's.

@@ -97,6 +97,17 @@ pub fn is_shortage(error: &(dyn Error + 'static)) -> bool {
     codes.any(|code| matches!(code, libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM))
 }
 
+/// The root cause of an error, for people.
+pub fn in_words(error: &(dyn Error + 'static)) -> String {
+    match causes(error).last().unwrap_or(error).to_string() {
+        cause if cause.contains("CaUsedAsEndEntity") => {
+            "the certificate is marked as an authority, as a self-signed one often is; a server's must itself be in tls.ca, \
+             and a client's needs basicConstraints=CA:FALSE".into()
+        }
+        cause => cause,
+    }
+}
+
 /// An error and all that caused it. `io::Error::source` skips the error that it wraps, and this does not.
 pub fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {

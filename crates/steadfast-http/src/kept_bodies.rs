@@ -54,12 +54,19 @@ impl Drop for CopyRoom {
 #[derive(Clone, Copy, Debug, Default)]
 struct Usage {
     bytes: usize,
-    /// The bodies that have room for all that they can come to.
+    /// The bodies that will never have to wait again.
     finishing: usize,
     waiting: usize,
 }
 
-/// What one of them has taken.
+/// The most that a body can come to, and whether that is its very length or only a limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub(crate) most: usize,
+    pub(crate) is_known: bool,
+}
+
+/// What one body has taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Share {
     bytes: usize,
@@ -67,18 +74,20 @@ struct Share {
 }
 
 impl Usage {
-    /// The share of a body that needs `needed` bytes now and at most `most` in the end, unless it must wait.
+    /// The share of a body that needs `needed` bytes now, unless it must wait.
     ///
     /// Bytes are counted as they come, so a body that stalls early takes almost nothing. If that went on to the limit,
-    /// every body could be left half read. So past the middle a body gets room for all of its rest or for none, and
-    /// one body can always finish, whatever its size.
-    fn grant(&self, held: Share, needed: usize, most: usize) -> Option<Share> {
-        let others = self.bytes - held.bytes;
-        let doubled = needed.max(held.bytes * 2).min(most);
-        if needed <= SMALL || others + doubled <= HALF / 2 || held.is_finishing {
-            return Some(Share { bytes: doubled, ..held });
+    /// every body could be left half read. So past the middle, a body of known length gets room for all of its rest or
+    /// for none. And one body can always finish, whatever its size.
+    fn grant(&self, held: Share, needed: usize, size: Size) -> Option<Share> {
+        let (others, grown) = (self.bytes - held.bytes, needed.max(held.bytes + held.bytes / 4).min(size.most));
+        let as_it_comes = if size.is_known { HALF / 2 } else { HALF };
+        if needed <= SMALL || others + grown <= as_it_comes || held.is_finishing {
+            return Some(Share { bytes: grown, ..held });
         }
-        (others + most <= HALF || self.finishing == 0).then_some(Share { bytes: most, is_finishing: true })
+        let fits = size.is_known && others + size.most <= HALF;
+        let bytes = if size.is_known { size.most } else { grown };
+        (fits || self.finishing == 0).then_some(Share { bytes, is_finishing: true })
     }
 
     fn replace(&mut self, held: &mut Share, new: Share) {
@@ -97,14 +106,14 @@ impl WholeRoom {
         self.0.bytes
     }
 
-    /// Waits for room for `needed` bytes of a body that has at most `most`. It gives up if too many bodies wait.
-    pub(crate) async fn grow(&mut self, needed: usize, most: usize) -> bool {
+    /// Waits for room for `needed` bytes. It gives up if too many bodies wait.
+    pub(crate) async fn grow(&mut self, needed: usize, size: Size) -> bool {
         let mut waiting = None;
         loop {
             let freed = FREED.notified();
             {
                 let mut usage = WHOLE_BODIES.lock();
-                if let Some(share) = usage.grant(self.0, needed, most) {
+                if let Some(share) = usage.grant(self.0, needed, size) {
                     usage.replace(&mut self.0, share);
                     return true;
                 }
@@ -118,6 +127,14 @@ impl WholeRoom {
             }
             freed.await;
         }
+    }
+
+    /// Room for bytes that are in memory already, unless they should be let go.
+    pub(crate) fn if_free(bytes: usize) -> Option<Self> {
+        let (mut usage, mut room) = (WHOLE_BODIES.lock(), Share::default());
+        let is_free = bytes <= SMALL || usage.bytes + bytes <= HALF || usage.bytes <= HALF / 2;
+        is_free.then(|| usage.replace(&mut room, Share { bytes, is_finishing: false }))?;
+        Some(Self(room))
     }
 
     /// Counts it as this many bytes, whether or not the budget has room for them.
@@ -171,10 +188,14 @@ mod tests {
                 let mut has_moved = false;
                 bodies.retain_mut(|(share, read, size)| {
                     let needed = (*read + rng.usize(1..largest / 8)).min(*size);
-                    let granted = if needed <= share.bytes { Some(*share) } else { usage.grant(*share, needed, *size) };
+                    let granted = if needed <= share.bytes {
+                        Some(*share)
+                    } else {
+                        usage.grant(*share, needed, Size { most: *size, is_known: size.is_multiple_of(2) })
+                    };
                     let Some(granted) = granted else { return true };
                     usage.replace(share, granted);
-                    assert!(share.bytes >= needed && usage.bytes <= HALF.max(HALF / 2 + largest) + 120 * SMALL);
+                    assert!(share.bytes >= needed && usage.bytes <= HALF + largest + 120 * SMALL);
                     (*read, has_moved) = (needed, true);
                     if read == size {
                         usage.replace(share, Share::default());
@@ -189,8 +210,12 @@ mod tests {
 
     #[test]
     fn a_body_that_has_barely_begun_takes_only_what_has_come_and_never_waits() {
+        let size = Size { most: 10 << 20, is_known: true };
         let full = Usage { bytes: HALF, finishing: 3, waiting: 9 };
-        assert_eq!(full.grant(Share::default(), 1, 10 << 20), Some(Share { bytes: 1, is_finishing: false }));
-        assert_eq!(full.grant(Share::default(), SMALL + 1, 10 << 20), None);
+        assert_eq!(full.grant(Share::default(), 1, size), Some(Share { bytes: 1, is_finishing: false }));
+        assert_eq!(full.grant(Share::default(), SMALL + 1, size), None);
+        let busy = Usage { bytes: HALF / 4 * 3, ..full };
+        let chunked = busy.grant(Share::default(), SMALL + 1, Size { is_known: false, ..size });
+        assert_eq!(chunked, Some(Share { bytes: SMALL + 1, is_finishing: false }));
     }
 }

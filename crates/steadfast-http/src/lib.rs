@@ -110,7 +110,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::buffer::{Buffered, End, buffer, buffer_answer};
+    pub use crate::buffer::{Buffered, End, buffer, buffer_answer, keep_if_room};
     pub use crate::call::{Concluded, HttpCall, Transport};
     pub use crate::caller_times::CallerTimes;
     #[cfg(all(feature = "internal-client", feature = "internal-tls"))]
@@ -118,7 +118,7 @@ pub mod internal {
     #[cfg(feature = "internal-client")]
     pub use crate::client_error::{is_going_away, is_stream_reset, is_unprocessed};
     pub use crate::exchange::{explain, mark_dont_retry};
-    pub use crate::failure::{Failure, causes, is_shortage};
+    pub use crate::failure::{Failure, causes, in_words, is_shortage};
     pub use crate::grpc::{is_grpc, status_of, unavailable_trailers};
     pub use crate::guard::{Admitted, NoWork, is_server_error, pass_up};
     pub use crate::header_values::{has, items, text};

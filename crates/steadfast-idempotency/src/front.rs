@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::ledger::{Entry, Ledger};
 use crate::records::{CLAIM, COMPLETE, Claim, GIVE_BACK, MARK_UNKNOWN};
-use crate::release::{self, is_running_further_in, sends_elsewhere};
+use crate::release::{self, is_duplicate_in_flight, redirects_to_itself};
 use crate::request::Reading;
 use crate::stored::capture;
 use crate::{Refusal, Scope, Settings, Snapshot};
@@ -91,7 +91,7 @@ impl Front {
         };
         let _pass = match self.ledger.enter(&claim, patience, take).await {
             Ok(Entry::Claimed((), pass)) => pass,
-            Ok(Entry::Done(stored)) => return stored.replay(),
+            Ok(Entry::Done(stored)) => return stored.replay(grpc),
             Err(refusal) => {
                 let mut response = refusal.response(grpc);
                 if matches!(refusal, Refusal::Store(_)) {
@@ -101,20 +101,18 @@ impl Front {
             }
         };
 
-        let until = Instant::now() + self.timeout;
+        let (until, target) = (Instant::now() + self.timeout, request.uri().clone());
         let (mut response, failure) = forward(request).await;
-        let released = settings.frees_key(&response) || is_running_further_in(&response);
+        let released = settings.frees_key(&response)
+            || is_duplicate_in_flight(&response)
+            || redirects_to_itself(&response, &target);
         release::remove_header(response.headers_mut());
         let did_no_work = failure.map_or(released, Failure::never_left);
         let (sql, args, response) = match (did_no_work, failure) {
             (true, _) => (GIVE_BACK, claim.owning(), response.map(Answer::passed)),
             (false, Some(_)) => (MARK_UNKNOWN, claim.owning(), response.map(Answer::passed)),
-            (false, None) if sends_elsewhere(&response) => {
-                let redirect = self.ledger.keep_redirect(&claim, response, until).await;
-                (GIVE_BACK, claim.owning(), redirect.unwrap_or_else(|| Failure::Lost.problem().response(grpc)))
-            }
             (false, None) => match capture(response, settings.max_body, until).await {
-                Some((stored, response)) if settings.frees_key(&stored.ending()) => {
+                Some((stored, response)) if settings.trailers_free_key(&stored.ending(), stored.has_content()) => {
                     (GIVE_BACK, claim.owning(), response)
                 }
                 Some((stored, response)) => (COMPLETE, claim.completing(settings.ttl, stored), response),

@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use axum::body::Body;
@@ -22,14 +21,12 @@ use crate::keys::Open;
 use crate::ledger::Entry;
 use crate::lent_body::LentBody;
 use crate::records::Claim;
-use crate::release::{self, sends_elsewhere};
+use crate::release;
 use crate::request::Reading;
 use crate::settings::BODY_TIME;
 use crate::stored::capture;
 use crate::tx::Lender;
 use crate::{Keys, Scope, Settings, Snapshot};
-
-const BROKE_OFF: &str = "the answer broke off, so nothing was committed";
 
 /// A layer that runs each POST or PATCH with an `Idempotency-Key` once, in a transaction that handlers take as
 /// [`Tx`](crate::Tx). Put it inside the layer that authenticates, since a replay reaches nothing further in.
@@ -76,7 +73,7 @@ impl<DB: Database> Idempotency<DB> {
                 Reading::Unkeyed(request) => (request, None, None),
                 Reading::Keyed(claim, request) => match self.keys.enter(&claim).await {
                     Ok(Entry::Claimed(open, pass)) => (request.map(Body::from), Some((claim, pass)), Some(open)),
-                    Ok(Entry::Done(stored)) => return Ok(stored.replay::<Body>().map(Body::new)),
+                    Ok(Entry::Done(stored)) => return Ok(stored.replay::<Body>(grpc).map(Body::new)),
                     Err(refusal) => return Ok(refusal.response::<Body>(grpc).map(Body::new)),
                 },
             };
@@ -84,8 +81,7 @@ impl<DB: Database> Idempotency<DB> {
         if claim.is_none() {
             request = request.map(|unread| body.lend(unread));
         }
-        let lender =
-            Arc::new(Lender { keys: self.keys.clone(), open: Arc::new(open.into()), body, was_taken: false.into() });
+        let lender = Arc::new(Lender { keys: self.keys.clone(), open: Arc::new(open.into()), body });
         request.extensions_mut().insert(lender.clone());
         let mut response = inner.call(request).await?.map(Body::new);
 
@@ -94,15 +90,6 @@ impl<DB: Database> Idempotency<DB> {
         };
         let failed = self.rolls_back(&response);
         release::remove_header(response.headers_mut());
-        // A handler that took the transaction may have written before it redirects, and that must not be lost.
-        if let Some((claim, _pass)) = &claim
-            && sends_elsewhere(&response)
-            && !lender.was_taken.load(Relaxed)
-        {
-            drop(open);
-            let redirect = self.keys.ledger.keep_redirect(claim, response, Instant::now() + BODY_TIME).await;
-            return Ok(redirect.map_or_else(|| own_error(BROKE_OFF, grpc), |redirect| redirect.map(Body::new)));
-        }
         Ok(match open.filter(|_| !failed) {
             Some(open) => self.commit(open, claim.as_ref().map(|(claim, _)| &**claim), response, grpc).await,
             None => response,
@@ -125,7 +112,7 @@ impl<DB: Database> Idempotency<DB> {
                 match capture(response, self.keys.ledger.settings.max_body, Instant::now() + BODY_TIME).await {
                     Some((stored, response)) if self.rolls_back(&stored.ending()) => return response.map(Body::new),
                     Some((stored, response)) => (self.keys.commit(open, claim, stored).await, response.map(Body::new)),
-                    None => return own_error(BROKE_OFF, grpc),
+                    None => return own_error("the answer broke off, so nothing was committed", grpc),
                 }
             }
             None => {

@@ -3,10 +3,6 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::Response;
-use http_body::Body;
-use steadfast_http::Answer;
 use steadfast_store::Error;
 use steadfast_store::internal::Store;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -14,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::counters::{Counters, Outcome};
 use crate::gate::{Gates, Pass};
-use crate::records::{COMPLETE_OWN, Claim, EXPIRE, Found};
-use crate::stored::{Stored, capture};
+use crate::records::{Claim, EXPIRE, Found};
+use crate::stored::Stored;
 use crate::{Refusal, Settings};
 
 /// How often a duplicate looks for the result of another process.
@@ -71,25 +67,6 @@ impl Ledger {
         Ok(entry)
     }
 
-    /// Passes on a redirect, and keeps it for the retries that come once the key belongs to the new address.
-    pub(crate) async fn keep_redirect<B>(
-        &self,
-        claim: &Claim,
-        redirect: Response<B>,
-        until: Instant,
-    ) -> Option<Response<Answer<B>>>
-    where
-        B: Body<Data = Bytes> + Unpin,
-    {
-        let (stored, redirect) = capture(redirect, self.settings.max_body, until).await?;
-        if let Some(apart) = claim.for_redirect()
-            && let Err(error) = self.store.write(COMPLETE_OWN, apart.completing_own(self.settings.ttl, stored)).await
-        {
-            tracing::warn!(target: "steadfast", "cannot keep a redirect, so a retry of its request may get a 422: {error}");
-        }
-        Some(redirect)
-    }
-
     async fn contend<T, F>(&self, claim: &Claim, until: Instant, take: impl Fn() -> F) -> Result<Entry<T>, Refusal>
     where
         F: Future<Output = Result<Option<T>, Error>>,
@@ -108,7 +85,7 @@ impl Ledger {
         };
         let mut found = Found::Nothing;
         loop {
-            if matches!(found, Found::Nothing)
+            if matches!(found, Found::Nothing | Found::Redirected)
                 && let Some(holder) = take().await?
             {
                 return Ok(Entry::Claimed(holder, pass));
@@ -117,6 +94,9 @@ impl Ledger {
                 Found::Done(stored) => return replayable(stored),
                 pending => pending,
             };
+            if matches!(found, Found::Redirected) {
+                continue;
+            }
             if Instant::now() + POLL > until {
                 sleep_until(until).await;
                 return Err(Refusal::InFlight);

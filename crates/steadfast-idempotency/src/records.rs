@@ -1,5 +1,6 @@
 //! The table of keys, and the statements that a request runs on it.
 
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use steadfast::Key;
@@ -8,19 +9,21 @@ use steadfast_store::internal::{Sql, Store, Value};
 use steadfast_store::{args, sql};
 
 use crate::Refusal;
+use crate::release::asks_for_the_same_request;
 use crate::stored::Stored;
 
 const MAX_SCOPE: usize = 255;
+const MAX_REDIRECTS: u8 = 10;
 
 /// Takes a key that is free or has expired, in one atomic step. On PostgreSQL an insert would wait, with its connection,
 /// for another transaction that has inserted the same key. The advisory lock turns that wait into "not claimed".
 pub const CLAIM: Sql = sql!(
-    "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, request, created_at, held_until, meaning)
+    "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, request, created_at, held_until, canonical)
      SELECT $1, $2, $3, $4, $5," (from_utf8 "$6") "," now "," now "+ $7, $8
      WHERE" ["true", "pg_try_advisory_xact_lock(hashtextextended($1 || chr(10) || $2 || chr(10) || $3, 'steadfast_keys'::regclass::oid::bigint))"]
     "ON CONFLICT (key, scope, namespace) DO UPDATE
      SET request = excluded.request, fingerprint = excluded.fingerprint, owner = excluded.owner, created_at = excluded.created_at,
-         meaning = excluded.meaning, held_until = excluded.held_until, expires_at = NULL, status = NULL, headers = NULL, body = NULL, trailers = NULL
+         canonical = excluded.canonical, held_until = excluded.held_until, expires_at = NULL, status = NULL, headers = NULL, body = NULL, trailers = NULL
      WHERE steadfast_keys.expires_at <= excluded.created_at
      RETURNING 1"
 );
@@ -32,7 +35,7 @@ pub const COMPLETE: Sql = sql!(
      WHERE key = $1 AND scope = $2 AND namespace = $3 AND owner = $4"
 );
 
-/// As [`COMPLETE`], in the transaction that made the claim, or with no claim at all. An UPDATE would read the index, and at the serializable level
+/// As [`COMPLETE`], in the transaction that made the claim. An UPDATE would read the index, and at the serializable level
 /// that makes transactions with neighbouring keys fail each other.
 pub(crate) const COMPLETE_OWN: Sql = sql!(
     "INSERT INTO steadfast_keys (key, scope, namespace, owner, fingerprint, created_at, expires_at, status, headers, body, trailers)
@@ -50,7 +53,7 @@ pub(crate) const MARK_UNKNOWN: Sql =
     sql!("UPDATE steadfast_keys SET held_until = 0 WHERE key = $1 AND scope = $2 AND namespace = $3 AND owner = $4");
 
 const FIND: Sql = sql!(
-    "SELECT fingerprint, meaning, held_until -" now "AS held_for, status, headers, body, trailers FROM steadfast_keys
+    "SELECT fingerprint, canonical, held_until -" now "AS held_for, status, headers, body, trailers FROM steadfast_keys
      WHERE key = $1 AND scope = $2 AND namespace = $3 AND (expires_at IS NULL OR expires_at >" now ")"
 );
 
@@ -72,12 +75,17 @@ pub struct Claim {
     /// The method and the path, if it is HTTP.
     pub(crate) request: Option<String>,
     owner: i64,
+    /// The rows with a redirect that it has passed.
+    redirects: AtomicU8,
 }
 
 /// What is stored for a key.
 pub(crate) enum Found {
     /// Nothing, or nothing yet.
     Nothing,
+    /// Another request, whose answer was a redirect that asks for the same key at a new address. That answer stays, so
+    /// that it is replayed to a retry, and the claim has moved on to the key's next row.
+    Redirected,
     Running,
     Done(Stored),
 }
@@ -96,6 +104,7 @@ impl Claim {
             request: None,
             fingerprint: digest(request),
             owner: fastrand::i64(..),
+            redirects: AtomicU8::new(0),
         })
     }
 
@@ -106,42 +115,33 @@ impl Claim {
 
     /// What is stored beside `fingerprint` for a request with this one's canonical form. It covers the fingerprint,
     /// because a process of an earlier release leaves it as it is when it gives an expired key to a new request.
-    fn meaning_beside(&self, fingerprint: &[u8]) -> Option<Vec<u8>> {
+    fn stored_canonical(&self, fingerprint: &[u8]) -> Option<Vec<u8>> {
         self.canonical.map(|canonical| digest(&[&canonical, fingerprint]).into())
     }
 
-    /// Where the redirect that this request got is kept, under a key of its own.
-    ///
-    /// The real key goes on to the request at the new address. A retry of the whole operation begins at the old address
-    /// again, and must be sent on and not refused.
-    pub(crate) fn for_redirect(&self) -> Option<Self> {
-        let id = self.id();
-        Some(Self {
-            key: format!("redirect-{}", hex::encode(id)).parse().ok()?,
-            scope: self.scope.clone(),
-            namespace: self.namespace.clone(),
-            fingerprint: id,
-            canonical: None,
-            request: None,
-            owner: self.owner,
-        })
+    /// The namespace of its row. See [`Found::Redirected`].
+    fn namespace(&self) -> String {
+        match self.redirects.load(Relaxed) {
+            0 => self.namespace.clone(),
+            redirects => format!("{} after redirect {redirects}", self.namespace),
+        }
     }
 
     pub(crate) fn claiming(&self, hold: Duration) -> Vec<Value> {
         args![
             self.key.as_str(),
             &self.scope,
-            &self.namespace,
+            self.namespace(),
             self.owner,
             &self.fingerprint[..],
             self.request.as_ref().map(String::as_bytes),
             hold,
-            self.meaning_beside(&self.fingerprint)
+            self.stored_canonical(&self.fingerprint)
         ]
     }
 
     pub(crate) fn owning(&self) -> Vec<Value> {
-        args![self.key.as_str(), &self.scope, &self.namespace, self.owner]
+        args![self.key.as_str(), &self.scope, self.namespace(), self.owner]
     }
 
     pub(crate) fn completing(&self, ttl: Duration, result: Stored) -> Vec<Value> {
@@ -158,25 +158,18 @@ impl Claim {
     }
 
     pub(crate) async fn find(&self, store: &Store) -> Result<Found, Refusal> {
-        match (self.find_own(store).await, &self.request) {
-            (Err(Refusal::Reused), Some(_)) if let Some(redirect) = self.for_redirect() => {
-                match redirect.find_own(store).await? {
-                    done @ Found::Done(_) => Ok(done),
-                    Found::Nothing | Found::Running => Err(Refusal::Reused),
-                }
-            }
-            (found, _) => found,
-        }
-    }
-
-    async fn find_own(&self, store: &Store) -> Result<Found, Refusal> {
-        let Some(row) = store.read(FIND, args![self.key.as_str(), &self.scope, &self.namespace]).await?.pop() else {
+        let Some(row) = store.read(FIND, args![self.key.as_str(), &self.scope, self.namespace()]).await?.pop() else {
             return Ok(Found::Nothing);
         };
-        let (fingerprint, meaning) = (row.get::<Vec<u8>>("fingerprint")?, row.get::<Option<Vec<u8>>>("meaning")?);
-        let means_the_same = meaning.is_some() && meaning == self.meaning_beside(&fingerprint);
-        if fingerprint != self.fingerprint && !means_the_same {
-            return Err(Refusal::Reused);
+        let (fingerprint, canonical) = (row.get::<Vec<u8>>("fingerprint")?, row.get::<Option<Vec<u8>>>("canonical")?);
+        let is_respelt = canonical.is_some() && canonical == self.stored_canonical(&fingerprint);
+        if fingerprint != self.fingerprint && !is_respelt {
+            let was_redirected = row.get::<Option<i64>>("status")?.is_some_and(asks_for_the_same_request);
+            if !was_redirected || self.redirects.load(Relaxed) == MAX_REDIRECTS {
+                return Err(Refusal::Reused);
+            }
+            self.redirects.fetch_add(1, Relaxed);
+            return Ok(Found::Redirected);
         }
         match row.get::<Option<i64>>("held_for")? {
             Some(1..) => Ok(Found::Running),

@@ -7,8 +7,10 @@ use http::header::{CONTENT_TYPE, DATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use http_body::Body;
 use steadfast_http::Answer;
-use steadfast_http::internal::{Buffered, End, REPLAYED, buffer_answer, pass_up};
+use steadfast_http::internal::{Buffered, End, Failure, REPLAYED, buffer_answer, keep_if_room, pass_up};
 use tokio::time::Instant;
+
+use crate::release;
 
 /// A result as the table has it.
 #[derive(Debug, Default)]
@@ -36,7 +38,7 @@ where
         head.headers.extend(httpdate::fmt_http_date(SystemTime::now()).try_into().ok().map(|now| (DATE, now)));
     }
     let events = head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    let Buffered { bytes, trailers, end } = match events {
+    let Buffered { bytes, mut trailers, end } = match events {
         true => Buffered { bytes: Bytes::new(), trailers: None, end: End::TooSlow },
         false => buffer_answer(&mut body, limit, until).await,
     };
@@ -47,6 +49,7 @@ where
         End::Whole => {
             (stored.headers, stored.body) = (Some(encode(&head.headers)), Some(bytes.to_vec()));
             stored.trailers = trailers.as_ref().map(encode);
+            trailers.iter_mut().for_each(release::remove_header);
             Answer::own(bytes).with_trailers(trailers)
         }
     };
@@ -61,9 +64,16 @@ impl Stored {
         ending
     }
 
-    pub(crate) fn replay<B>(self) -> Response<Answer<B>> {
-        let body =
-            Answer::own(self.body.unwrap_or_default().into()).with_trailers(self.trailers.as_deref().map(decode));
+    pub(crate) fn has_content(&self) -> bool {
+        self.body.as_ref().is_some_and(|body| !body.is_empty())
+    }
+
+    /// The answer again, unless the budget for kept bodies has no room for it just now.
+    pub(crate) fn replay<B>(self, grpc: bool) -> Response<Answer<B>> {
+        let Some(body) = keep_if_room(self.body.unwrap_or_default()) else {
+            return Failure::Shortage.problem().response(grpc);
+        };
+        let body = Answer::own(body).with_trailers(self.trailers.as_deref().map(decode));
         let mut response = Response::new(body);
         let status = self.status.and_then(|status| StatusCode::from_u16(status.try_into().ok()?).ok());
         *response.status_mut() = status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);

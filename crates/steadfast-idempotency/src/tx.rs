@@ -2,7 +2,6 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::body::Body;
 use axum::extract::FromRequestParts;
@@ -28,7 +27,6 @@ pub(crate) struct Lender<DB: Database> {
     pub(crate) body: LentBody,
     pub(crate) keys: Keys<DB>,
     pub(crate) open: Arc<Mutex<Option<Open<DB>>>>,
-    pub(crate) was_taken: AtomicBool,
 }
 
 impl<DB: Database, S: Sync> FromRequestParts<S> for Tx<DB> {
@@ -39,10 +37,9 @@ impl<DB: Database, S: Sync> FromRequestParts<S> for Tx<DB> {
         let misused =
             |detail| Problem::new(500, "no_transaction", detail).response::<axum::body::Body>(grpc).into_response();
         let lender = head.extensions.get::<Arc<Lender<DB>>>();
-        let Lender { keys, open, body, was_taken } =
+        let Lender { keys, open, body } =
             &**lender.ok_or_else(|| misused("Tx needs an Idempotency layer for the same database"))?;
         let mut open = open.clone().try_lock_owned().map_err(|_| misused("this request's Tx is in use already"))?;
-        was_taken.store(true, Relaxed);
         if let Err(failure) = body.read_ahead(keys.ledger.settings.max_body).await {
             return Err(failure.problem().response::<Body>(grpc).into_response());
         }

@@ -17,7 +17,7 @@ on_both!(
     a_replay_has_the_first_answers_status_headers_and_bytes,
     a_key_belongs_to_one_caller_and_one_request,
     a_failure_rolls_back_the_write_and_frees_the_key,
-    a_handler_can_free_its_key_and_a_redirect_does_unless_it_has_written,
+    a_handler_can_free_its_key_and_a_redirect_hands_it_on,
     a_disconnect_rolls_back_and_a_duplicate_waits_only_so_long,
     an_answer_too_large_to_keep_is_delivered_and_not_run_again,
     a_failed_statement_never_looks_committed,
@@ -89,11 +89,17 @@ async fn a_replay_has_the_first_answers_status_headers_and_bytes(db: Db) {
     assert_eq!((first.status, replay, effects(&db).await), (402, first, 1));
 }
 
-async fn a_handler_can_free_its_key_and_a_redirect_does_unless_it_has_written(db: Db) {
+async fn a_handler_can_free_its_key_and_a_redirect_hands_it_on(db: Db) {
     let url = app(&db, |_| {}).await;
-    for (path, status, written) in
-        [("invalid", 400, 0), ("moved", 307, 0), ("307", 307, 1), ("307", 307, 1), ("201", 422, 1), ("moved", 307, 1)]
-    {
+    for (path, status, written) in [
+        ("invalid", 400, 0),
+        ("moved", 307, 0),
+        ("307", 307, 1),
+        ("201", 201, 2),
+        ("307", 307, 2),
+        ("201", 201, 2),
+        ("200", 422, 2),
+    ] {
         let answer = post(&format!("{url}/{path}"), KEYED, "hat").await;
         assert_eq!(
             (answer.status, &*answer.header("steadfast-release-key"), effects(&db).await),

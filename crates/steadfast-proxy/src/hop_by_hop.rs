@@ -38,13 +38,14 @@ pub(crate) fn has_unknown_coding(headers: &HeaderMap) -> bool {
     codings.enumerate().any(|(index, coding)| index > 0 || !coding.eq_ignore_ascii_case("chunked"))
 }
 
-/// The protocols in `Upgrade` that can be tunnelled. One that carries further HTTP requests, such as `h2c`, cannot,
-/// since those would pass the route unseen.
+/// Whether a protocol in `Upgrade` carries further HTTP requests, as `h2c` does. Those would pass the route unseen.
+pub(crate) fn carries_http(protocol: &str) -> bool {
+    let name = protocol.trim().split('/').next().unwrap_or_default();
+    ["h2c", "h2", "http", "tls"].iter().any(|known| name.eq_ignore_ascii_case(known))
+}
+
+/// The protocols in `Upgrade` that can be tunnelled.
 pub(crate) fn tunnelled_protocols(headers: &HeaderMap) -> Option<HeaderValue> {
-    let carries_http = |protocol: &str| {
-        let name = protocol.split('/').next().unwrap_or_default();
-        ["h2c", "h2", "http", "tls"].iter().any(|known| name.eq_ignore_ascii_case(known))
-    };
     // RFC 6455 allows any letter case, but some servers and clients know only this one.
     let usual_spelling = |protocol| if "websocket".eq_ignore_ascii_case(protocol) { "websocket" } else { protocol };
     let protocols = items(headers, &UPGRADE).filter(|it| !it.is_empty() && !carries_http(it));

@@ -16,7 +16,7 @@ pub use listener::Listener;
 pub use listener::acceptor::Acceptor;
 pub use listener::serve::{Connections, serve_local};
 pub use listener::workers::Workers;
-pub use open_files::{Crowd, OpenFiles};
+pub use open_files::{CallerCount, OpenFiles};
 pub use route::correlation::Correlations;
 pub use route::inbound::{InboundSettings, KeySettings};
 pub use route::outbound::OutboundSettings;
@@ -33,14 +33,14 @@ pub fn read_every_header(mut request: http::Request<()>) {
     std::sync::Arc::<Correlations>::default().open(request.headers_mut(), None).answered();
     if let Ok(origin) = "http://service/v1".parse() {
         let origins = [origin];
-        let way_back = route::addresses::WayBack {
+        let rewriter = route::addresses::AddressRewriter {
             origins: &origins,
             answered_by: &origins[0],
             keeps_host: false,
             caller: (false, Some("route")),
             leads_to: &|_, _| true,
         };
-        way_back.rewrite(request.headers_mut());
+        rewriter.rewrite(request.headers_mut());
     }
     let _ = route::headers::validate(&request);
     let _ = route::headers::prepare(&mut request, &route::headers::Via::new());

@@ -25,7 +25,7 @@ pub struct OpenFiles {
 
 /// How many callers are connected, and how many may be.
 #[derive(Clone, Copy, Debug)]
-pub struct Crowd {
+pub struct CallerCount {
     /// The connections to all listeners.
     pub connections: usize,
     /// The most that the limit on open files allows.
@@ -34,7 +34,7 @@ pub struct Crowd {
 
 #[derive(Clone, Copy, Debug)]
 struct Shares {
-    callers: Crowd,
+    callers: CallerCount,
     listeners: usize,
     upstreams: usize,
 }
@@ -44,7 +44,7 @@ impl Shares {
     /// for the listeners in equal parts, so that a crowd at one shuts out neither the health checks at another, nor the
     /// calls that a service must make to answer that crowd.
     fn admits(&self, held: usize) -> bool {
-        let Crowd { connections, limit } = self.callers;
+        let CallerCount { connections, limit } = self.callers;
         let set_aside = (limit / 4 / self.listeners).max(1);
         held < set_aside || (held < MAX_PER_LISTENER && connections + set_aside * (self.listeners - 1) < limit)
     }
@@ -56,7 +56,7 @@ impl Default for OpenFiles {
         let half = MAX_FILES / 2;
         Self {
             shares: Mutex::new(Shares {
-                callers: Crowd { connections: 0, limit: half },
+                callers: CallerCount { connections: 0, limit: half },
                 listeners: 1,
                 upstreams: half,
             }),
@@ -85,7 +85,7 @@ impl OpenFiles {
     }
 
     /// The callers at present.
-    pub fn crowd(&self) -> Crowd {
+    pub fn callers(&self) -> CallerCount {
         self.shares.lock().callers
     }
 
@@ -174,7 +174,7 @@ mod tests {
     #[test]
     fn a_crowd_at_one_listener_leaves_room_at_the_others_and_all_stay_within_the_limit() {
         for listeners in 1..8 {
-            let mut shares = Shares { callers: Crowd { connections: 0, limit: 100 }, listeners, upstreams: 100 };
+            let mut shares = Shares { callers: CallerCount { connections: 0, limit: 100 }, listeners, upstreams: 100 };
             for _ in 0..listeners {
                 let mut held = 0;
                 while shares.admits(held) {

@@ -177,11 +177,6 @@ impl Call {
         self.caller_deadline < (ticket.waiting_since + self.timeout).min(self.own_deadline)
     }
 
-    /// Whether the caller has said by when it expects an answer.
-    pub(crate) fn has_caller_deadline(&self) -> bool {
-        self.caller_deadline != Time::NEVER
-    }
-
     /// Notes that the caller's input had not ended by `time`, so a wait that counts from that end had not begun.
     pub(crate) fn note_input(&mut self, time: Time) {
         if let Some((wait, latest)) = self.after_input {

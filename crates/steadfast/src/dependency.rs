@@ -85,8 +85,9 @@ impl Dependency {
             let old = endpoint.breaker.take();
             endpoint.breaker = settings.breaker.map(|new| old.map_or(Breaker::new(new), |old| old.retuned(new)));
         }
-        if let Some(new) = settings.hold_in_effect() {
-            self.hold.get_or_insert_with(|| Hold::new(new)).retune(new);
+        match settings.hold_in_effect() {
+            Some(new) => self.hold.get_or_insert_with(|| Hold::new(new)).retune(new),
+            None => self.hold.iter_mut().for_each(Hold::close),
         }
         self.settings = settings;
     }
@@ -134,7 +135,7 @@ impl Dependency {
     pub fn time_out(&mut self, call: &mut Call, ticket: Ticket, verdict: Verdict, safety: Safety, now: Time) -> Next {
         if verdict.kind == Kind::Transient && (call.is_cut_short(&ticket) || call.may_be_quiet) {
             call.was_answered_well = false;
-            self.abandon(call, ticket, now);
+            self.end_unanswered(call, ticket, true, now);
             return Next::Stop(Stop::Deadline);
         }
         self.judge(call, ticket, verdict.with_presence(Presence::Unknown), safety, now)
@@ -143,10 +144,15 @@ impl Dependency {
     /// Ends an attempt that its caller cut short. That is a fault only if the endpoint had a fair chance, so that an
     /// impatient caller cannot open the breaker for everyone.
     pub fn abandon(&mut self, call: &Call, ticket: Ticket, now: Time) {
+        self.end_unanswered(call, ticket, false, now);
+    }
+
+    /// To leave a stream that has had nothing to say is normal, so its silence counts only if its time ran out.
+    fn end_unanswered(&mut self, call: &Call, ticket: Ticket, has_expired: bool, now: Time) {
         let answered_at = self.endpoints.get(ticket.endpoint).map_or(now, |endpoint| endpoint.answered_at);
         let slow = now.since(ticket.waiting_since) >= self.settings.longest_attempt() / 2;
         let silent = now.since(ticket.waiting_since.max(answered_at)) >= SILENCE;
-        let is_overdue = if call.may_be_quiet { silent && call.has_caller_deadline() } else { slow || silent };
+        let is_overdue = if call.may_be_quiet { silent && has_expired } else { slow || silent };
         let is_fault = is_overdue && !self.may_be_held_below(call, &ticket, now);
         self.record(&ticket, if is_fault { Health::Fault } else { Health::Unknown }, Presence::Unknown, now);
     }

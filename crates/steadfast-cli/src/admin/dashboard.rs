@@ -15,8 +15,8 @@ use steadfast_queue::internal::{Destinations, Filter, Operator, State as JobStat
 use steadfast_sim::Plot;
 use steadfast_store::internal::Store;
 
-use super::board::Board;
 use super::refused::refuse;
+use super::state::AdminState;
 use super::status::Status;
 use crate::output::{cell, dated, spell};
 
@@ -24,8 +24,8 @@ use crate::output::{cell, dated, spell};
 const ROWS: u32 = 10;
 const DESTINATIONS: u32 = 50;
 
-pub(super) fn routes() -> Router<Board> {
-    let live = async |State(board): State<Board>| html(&Live::of(&board).await, "none");
+pub(super) fn routes() -> Router<AdminState> {
+    let live = async |State(state): State<AdminState>| html(&Live::of(&state).await, "none");
     Router::new().route("/", get(async || page())).route("/dashboard", get(live))
 }
 
@@ -71,12 +71,12 @@ struct Live {
 }
 
 impl Live {
-    async fn of(board: &Board) -> Self {
-        let status = board.status().await;
+    async fn of(state: &AdminState) -> Self {
+        let status = state.status().await;
         let snapshot = status.snapshot.clone();
         let plots = |inbound: bool| {
             let routes = snapshot.routes.iter().filter(|(route, _)| route.guard().is_some() == inbound);
-            routes.map(|(route, _)| board.history.plot(route)).collect()
+            routes.map(|(route, _)| state.history.plot(route)).collect()
         };
         let mut live = Self {
             outbound_plots: plots(false),

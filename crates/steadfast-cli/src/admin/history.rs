@@ -47,7 +47,7 @@ impl History {
         }
     }
 
-    /// Any other route is forgotten.
+    /// A route that is not among these has been removed, and is forgotten.
     fn add<'r>(&self, routes: impl Iterator<Item = &'r Route>) {
         let mut all = self.0.lock();
         let mut earlier = std::mem::take(&mut *all);

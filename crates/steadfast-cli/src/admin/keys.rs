@@ -6,10 +6,10 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::board::Board;
 use super::refused::{Answer, Options, Refused, Shared};
+use super::state::AdminState;
 
-pub(super) fn routes() -> Router<Board> {
+pub(super) fn routes() -> Router<AdminState> {
     Router::new().route("/v1/keys/release", post(release))
 }
 

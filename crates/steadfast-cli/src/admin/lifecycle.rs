@@ -10,29 +10,29 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use tokio::sync::oneshot;
 
-use super::board::Board;
 use super::refused::{Options, Refused, require_no_body};
+use super::state::AdminState;
 use crate::overview::{Changes, Health};
 
 /// A reload may have to migrate a store.
 const RELOAD_TIME: Duration = Duration::from_secs(300);
 
-pub(super) fn routes() -> Router<Board> {
+pub(super) fn routes() -> Router<AdminState> {
     Router::new()
-        .route("/healthz", get(async |State(board): State<Board>| health(&board, |_| true)))
+        .route("/healthz", get(async |State(state): State<AdminState>| health(&state, |_| true)))
         // A queue or a sink that is down is no reason to send callers elsewhere, where it may well be down too.
-        .route("/readyz", get(async |State(board): State<Board>| health(&board, |it| it.serves_callers)))
+        .route("/readyz", get(async |State(state): State<AdminState>| health(&state, |it| it.serves_callers)))
         // The process restarts its own components, and must not be killed while it drains.
         .route("/livez", get(async || "ok\n"))
         .route("/v1/reload", post(reload))
 }
 
-fn health(board: &Board, counts: impl Fn(&Health) -> bool) -> Result<&'static str, Refused> {
-    if board.overview.is_draining.load(Relaxed) {
+fn health(state: &AdminState, counts: impl Fn(&Health) -> bool) -> Result<&'static str, Refused> {
+    if state.overview.is_draining.load(Relaxed) {
         return Err(draining());
     }
     // These routes need no token, so the causes are left to the status.
-    let components = board.overview.components.read();
+    let components = state.overview.components.read();
     let down: Vec<_> =
         components.iter().filter(|it| counts(it) && it.problem.lock().is_some()).map(|it| &*it.name).collect();
     match down.is_empty() {
@@ -55,13 +55,13 @@ fn draining() -> Refused {
 struct NoOptions {}
 
 async fn reload(
-    State(board): State<Board>,
+    State(state): State<AdminState>,
     options: Options<NoOptions>,
     body: Bytes,
 ) -> Result<Json<Changes>, Refused> {
     let (_, (), (requester, outcome)) = (options?, require_no_body(&body)?, oneshot::channel());
     let asking = async {
-        board.overview.reload_requests.send(requester).await.ok()?;
+        state.overview.reload_requests.send(requester).await.ok()?;
         outcome.await.ok()
     };
     match tokio::time::timeout(RELOAD_TIME, asking).await {
@@ -70,7 +70,7 @@ async fn reload(
             let (status, name) = if error.is_usage() { (422, "config_invalid") } else { (409, "reload_failed") };
             Err(Refused::new(status, name, format!("nothing has changed: {}", error.message())))
         }
-        Ok(None) if board.overview.is_draining.load(Relaxed) => Err(draining()),
+        Ok(None) if state.overview.is_draining.load(Relaxed) => Err(draining()),
         Ok(None) => Err(Refused::new(409, "reload_failed", "this process has no config to reload")),
         Err(_) => {
             Err(Refused::new(504, "reload_pending", "the reload is still under way; /v1/status will say how it ends"))

@@ -11,14 +11,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::board::Board;
 use super::refused::refuse;
+use super::state::AdminState;
 use super::status::{Hold, Inbound, Outbound, Queue, Sink, Status};
 
 type Labels = Vec<(&'static str, String)>;
 
-pub(super) async fn scrape(State(board): State<Board>) -> Response {
-    let status = board.status().await;
+pub(super) async fn scrape(State(state): State<AdminState>) -> Response {
+    let status = state.status().await;
     let mut page = Page {
         registry: Registry::with_prefix("steadfast"),
         counters: HashMap::new(),

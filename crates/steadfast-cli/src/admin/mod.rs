@@ -1,7 +1,6 @@
 //! The admin listener. It reads the system's [overview](crate::overview), and never reaches into a component.
 
 mod access;
-mod board;
 mod dashboard;
 mod history;
 mod keys;
@@ -10,6 +9,7 @@ mod metrics;
 mod queues;
 mod refused;
 mod sinks;
+mod state;
 mod status;
 
 use std::collections::BTreeMap;
@@ -23,8 +23,8 @@ use axum::{Json, Router, middleware};
 use steadfast_proxy::{Acceptor, Connections};
 
 use self::access::Access;
-pub(crate) use self::board::Board;
 use self::refused::refuse;
+pub(crate) use self::state::AdminState;
 use self::status::Status;
 use crate::config::Admin;
 use crate::overview::Overview;
@@ -33,12 +33,12 @@ use crate::overview::Overview;
 pub(crate) fn serve(
     acceptor: Arc<Acceptor>,
     (settings, file): (&Admin, Option<PathBuf>),
-    board: Board,
+    state: AdminState,
     connections: Connections,
 ) -> impl Future<Output = ()> + use<> {
     let app = Router::new()
         .route("/metrics", get(metrics::scrape))
-        .route("/v1/status", get(async |State(board): State<Board>| Json(&*board.status().await).into_response()))
+        .route("/v1/status", get(async |State(state): State<AdminState>| Json(&*state.status().await).into_response()))
         .merge(lifecycle::routes())
         .merge(queues::routes())
         .merge(sinks::routes())
@@ -46,9 +46,9 @@ pub(crate) fn serve(
         .merge(dashboard::routes())
         .fallback(async || refuse(404, "not_found", "no such route; try /, /healthz, /metrics or /v1/status"))
         .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings, file)), access::guard))
-        .with_state(board.clone());
+        .with_state(state.clone());
     async move {
-        tokio::join!(steadfast_proxy::serve_local(acceptor, app, connections), board.history.record(&board.overview));
+        tokio::join!(steadfast_proxy::serve_local(acceptor, app, connections), state.history.record(&state.overview));
     }
 }
 

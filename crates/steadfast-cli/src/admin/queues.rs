@@ -15,8 +15,8 @@ use steadfast_http::internal::{End, Failure, Problem, buffer, idempotency_key, t
 use steadfast_queue::internal::{Filter, Handle, MAX_PAYLOAD, Operator, State as JobState};
 use steadfast_queue::{Error, Job};
 
-use super::board::Board;
 use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
+use super::state::AdminState;
 use super::status::Queue;
 use crate::config::flag;
 use crate::output::dated;
@@ -24,7 +24,7 @@ use crate::overview::Snapshot;
 
 const UPLOAD_TIME: std::time::Duration = std::time::Duration::from_secs(30);
 
-pub(super) fn routes() -> Router<Board> {
+pub(super) fn routes() -> Router<AdminState> {
     Router::new()
         .route("/v1/queues/{queue}", get(counts))
         .route("/v1/queues/{queue}/jobs", get(list).post(add))

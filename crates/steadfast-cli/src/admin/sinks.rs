@@ -8,12 +8,12 @@ use serde::Deserialize;
 use serde_json::json;
 use steadfast_kafka::internal::Sink;
 
-use super::board::Board;
 use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
+use super::state::AdminState;
 use crate::output::dated;
 use crate::overview::Snapshot;
 
-pub(super) fn routes() -> Router<Board> {
+pub(super) fn routes() -> Router<AdminState> {
     Router::new()
         .route("/v1/sinks/{sink}/dead", get(dead))
         .route("/v1/sinks/{sink}/collisions", get(collisions))

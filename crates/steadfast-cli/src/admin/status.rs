@@ -161,7 +161,8 @@ impl Latest {
 
 impl Status {
     pub(super) async fn of(overview: &Overview) -> Self {
-        let (snapshot, crowd, reloads) = (overview.snapshot(), overview.files.crowd(), overview.reloads.lock().clone());
+        let (snapshot, callers, reloads) =
+            (overview.snapshot(), overview.files.callers(), overview.reloads.lock().clone());
         let components = Vec::from_iter(overview.components.read().iter().map(|health| Component {
             name: health.name.clone(),
             problem: health.problem.lock().clone(),
@@ -171,8 +172,8 @@ impl Status {
             version: env!("CARGO_PKG_VERSION"),
             snapshot: snapshot.clone(),
             tasks: overview.workers.tasks() + tokio::runtime::Handle::current().metrics().num_alive_tasks(),
-            connections: crowd.connections,
-            connections_limit: crowd.limit,
+            connections: callers.connections,
+            connections_limit: callers.limit,
             kept_body_bytes: steadfast_http::internal::kept_body_bytes(),
             reloads,
             components,

@@ -20,6 +20,7 @@ pub(super) fn read_upstream(table: &mut Table<'_>) -> Result<UpstreamSettings, E
     table.set("protocol", &mut upstream.protocol)?;
     upstream.resolve = table.get("resolve")?;
     table.set("idle_timeout", &mut upstream.idle_timeout)?;
+    table.set("grpc_streams", &mut upstream.grpc_streams)?;
     Ok(upstream)
 }
 

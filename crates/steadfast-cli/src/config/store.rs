@@ -55,7 +55,7 @@ impl Placed<StoreSettings> {
         self.value.location.open_existing().await.map_err(|error| self.unusable(&error, false))
     }
 
-    fn unusable(&self, error: &steadfast_store::Error, may_create: bool) -> Exit {
+    pub(crate) fn unusable(&self, error: &steadfast_store::Error, may_create: bool) -> Exit {
         let (place, location) = (&self.place, &self.value.location);
         // SQLite says only that it is unable to open the file.
         let is_missing = |path: &Path| !path.as_os_str().is_empty() && matches!(path.try_exists(), Ok(false));

@@ -10,20 +10,20 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::supervisor::Component;
-use crate::admin::{self, Board};
+use crate::admin::{self, AdminState};
 use crate::config::Admin;
 use crate::exit::Exit;
 
 /// What a listener's connections were accepted under. If any of it changes, they must not reach the new routes.
 #[derive(PartialEq)]
-pub(super) struct Terms {
+pub(super) struct ListenerSettings {
     pub(super) is_inbound: bool,
     pub(super) tls: Option<TlsFiles>,
 }
 
 pub(super) struct ListenerPart {
     name: String,
-    pub(super) terms: Terms,
+    pub(super) settings: ListenerSettings,
     pub(super) acceptor: Arc<Acceptor>,
     pub(super) listener: Arc<Listener>,
     workers: Arc<Workers>,
@@ -32,16 +32,17 @@ pub(super) struct ListenerPart {
 
 impl ListenerPart {
     pub(super) fn plan(
-        terms: Terms,
+        settings: ListenerSettings,
         acceptor: Arc<Acceptor>,
         old: &[Arc<Self>],
         (workers, tasks): (&Arc<Workers>, &TaskTracker),
     ) -> Result<Arc<Self>, Exit> {
-        if let Some(old) = old.iter().find(|old| Arc::ptr_eq(&old.acceptor, &acceptor) && old.terms == terms) {
+        if let Some(old) = old.iter().find(|old| Arc::ptr_eq(&old.acceptor, &acceptor) && old.settings == settings) {
             return Ok(old.clone());
         }
-        let (name, listener) = (format!("listener.{}", acceptor.address()), Listener::new(terms.tls.clone())?.into());
-        Ok(Arc::new(Self { name, terms, acceptor, listener, workers: workers.clone(), tasks: tasks.clone() }))
+        let (name, listener) =
+            (format!("listener.{}", acceptor.address()), Listener::new(settings.tls.clone())?.into());
+        Ok(Arc::new(Self { name, settings, acceptor, listener, workers: workers.clone(), tasks: tasks.clone() }))
     }
 }
 
@@ -68,7 +69,7 @@ pub(super) struct AdminPart {
     settings: Admin,
     file: Option<PathBuf>,
     pub(super) acceptor: Arc<Acceptor>,
-    board: Board,
+    admin_state: AdminState,
 }
 
 impl AdminPart {
@@ -77,10 +78,12 @@ impl AdminPart {
         file: Option<PathBuf>,
         acceptor: Arc<Acceptor>,
         old: Option<&Arc<Self>>,
-        board: &Board,
+        admin_state: &AdminState,
     ) -> Arc<Self> {
         let unchanged = old.filter(|old| old.settings == *wanted).cloned();
-        unchanged.unwrap_or_else(|| Arc::new(Self { settings: wanted.clone(), file, acceptor, board: board.clone() }))
+        unchanged.unwrap_or_else(|| {
+            Arc::new(Self { settings: wanted.clone(), file, acceptor, admin_state: admin_state.clone() })
+        })
     }
 }
 
@@ -99,8 +102,12 @@ impl Component for AdminPart {
 
     fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, Result<(), String>> {
         let connections = Connections { closing: stop.clone(), tasks: TaskTracker::new() };
-        let serving =
-            admin::serve(self.acceptor.clone(), (&self.settings, self.file.clone()), self.board.clone(), connections);
+        let serving = admin::serve(
+            self.acceptor.clone(),
+            (&self.settings, self.file.clone()),
+            self.admin_state.clone(),
+            connections,
+        );
         stop.run_until_cancelled_owned(serving).map(|_| Ok(())).boxed()
     }
 }

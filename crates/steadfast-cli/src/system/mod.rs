@@ -20,10 +20,10 @@ use std::time::Duration;
 use steadfast_proxy::{Resources, Workers};
 use tokio::sync::mpsc;
 
-use self::plan::Fixtures;
 pub(crate) use self::plan::Plan;
+use self::plan::ProcessState;
 use self::supervisor::{Component, Supervised};
-use crate::admin::Board;
+use crate::admin::AdminState;
 use crate::config::Config;
 use crate::exit::Exit;
 use crate::log::ONCE;
@@ -37,9 +37,9 @@ const HANDING_BACK: Duration = Duration::from_secs(2);
 /// Dropping it stops every component.
 pub(crate) struct System {
     pub(crate) overview: Arc<Overview>,
-    /// The `threads` that it began with. The cores that 0 stands for can change without any change of the file.
+    /// The file's `threads` at the start. If that is 0, a change in the number of cores is no change of the setting.
     configured_threads: u16,
-    fixtures: Fixtures,
+    process: ProcessState,
     plan: Plan,
     running: Vec<Supervised>,
 }
@@ -57,10 +57,16 @@ impl System {
             workers: Workers::start(config.worker_threads())?.into(),
             files: resources.files.clone(),
         });
-        let (own_work, outbound_calls, give_up) = Default::default();
-        let fixtures = Fixtures { resources, board: Board::new(overview.clone()), own_work, outbound_calls, give_up };
+        let (inbound_and_workers, outbound_calls, give_up) = Default::default();
+        let process = ProcessState {
+            resources,
+            admin_state: AdminState::new(overview.clone()),
+            inbound_and_workers,
+            outbound_calls,
+            give_up,
+        };
         let mut system =
-            Self { overview, configured_threads: config.threads, fixtures, plan: Plan::default(), running: Vec::new() };
+            Self { overview, configured_threads: config.threads, process, plan: Plan::default(), running: Vec::new() };
         system.apply(system.plan(config).await?).await;
         Ok((system, requests))
     }
@@ -73,7 +79,7 @@ impl System {
                 "{place} cannot change while {threads} are running; that change needs a restart"
             )));
         }
-        self.plan.next(config, &self.fixtures).await
+        self.plan.next(config, &self.process).await
     }
 
     pub(crate) async fn apply(&mut self, plan: Plan) -> Changes {
@@ -94,14 +100,14 @@ impl System {
     pub(crate) async fn drain(&mut self) {
         self.overview.is_draining.store(true, Relaxed);
         self.plan.routes.iter().for_each(|part| part.route.close_hold());
-        let (give_up, time) = (self.fixtures.give_up.clone(), self.plan.drain.saturating_sub(HANDING_BACK));
+        let (give_up, time) = (self.process.give_up.clone(), self.plan.drain.saturating_sub(HANDING_BACK));
         tokio::spawn(async move {
             tokio::time::sleep(time).await;
             give_up.cancel();
         });
         // The outbound routes go last, since the work under way may need them.
         for (keeps_outbound, tasks) in
-            [(true, self.fixtures.own_work.clone()), (false, self.fixtures.outbound_calls.clone())]
+            [(true, self.process.inbound_and_workers.clone()), (false, self.process.outbound_calls.clone())]
         {
             self.reconcile(self.plan.reduced(keeps_outbound)).await;
             tasks.close();
@@ -136,7 +142,8 @@ impl System {
             component.describe().into_iter().for_each(|text| tracing::info!(target: ONCE, "{name} {text}"));
             if earlier.is_some() { &mut changes.changed } else { &mut changes.added }.push(name.clone());
             let health = earlier.unwrap_or_else(|| Arc::new(Health::new(name, component.serves_callers())));
-            let tasks = if component.serves_callers() { &Default::default() } else { &self.fixtures.own_work };
+            let tasks =
+                if component.serves_callers() { &Default::default() } else { &self.process.inbound_and_workers };
             self.running.push(Supervised::start(component, health, tasks));
         }
         *self.overview.components.write() = self.running.iter().map(|it| it.health.clone()).collect();

@@ -1,4 +1,5 @@
 //! The components that a config calls for. Making a plan does all that can fail, and changes nothing that is running.
+//! Its one lasting effect is to create or migrate a database that was not in use before.
 //!
 //! A component whose settings have not changed is the very same value as in the plan before.
 
@@ -7,29 +8,28 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use steadfast_proxy::Resources;
-use steadfast_queue::Queue;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::file_shares::FileShares;
-use super::listeners::{AdminPart, ListenerPart, Terms};
-use super::routes::{RoutePart, Wanted};
+use super::listeners::{AdminPart, ListenerPart, ListenerSettings};
+use super::routes::{RoutePart, RouteSettings};
 use super::sockets::Sockets;
 use super::store::StorePart;
 use super::supervisor::Component;
 use super::workers::{QueuePart, SinkPart};
-use crate::admin::Board;
+use crate::admin::AdminState;
 use crate::check;
 use crate::config::{Config, Place, Placed};
 use crate::exit::Exit;
 use crate::overview::Snapshot;
 
 /// What outlives every plan.
-pub(super) struct Fixtures {
+pub(super) struct ProcessState {
     pub(super) resources: Resources,
-    pub(super) board: Board,
+    pub(super) admin_state: AdminState,
     /// The connections to inbound routes, and the tasks of the queues and the sinks.
-    pub(super) own_work: TaskTracker,
+    pub(super) inbound_and_workers: TaskTracker,
     /// The connections to outbound routes.
     pub(super) outbound_calls: TaskTracker,
     /// Tells the queues that a drain is nearly over.
@@ -52,15 +52,22 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// What must run for `config`, given that this plan is running.
-    pub(super) async fn next(&self, config: &Config, fixtures: &Fixtures) -> Result<Self, Exit> {
+    pub(super) async fn next(&self, config: &Config, process: &ProcessState) -> Result<Self, Exit> {
         let limit = rlimit::Resource::NOFILE.get_soft()?.try_into().unwrap_or(usize::MAX);
-        let files = FileShares::of(config, fixtures.board.overview.workers.threads(), limit);
+        let files = FileShares::of(config, process.admin_state.overview.workers.threads(), limit);
         let mut new = Self { drain: config.drain, warnings: check::warnings(config), files, ..Self::default() };
+        // A reload that cannot have its ports must not migrate a store. A start binds them last, so that no probe
+        // finds them open during a long migration.
+        if !self.components().is_empty() {
+            new.claim_ports(config, self, process)?;
+        }
         if let Some(wanted) = config.needed_store() {
-            let store = StorePart::plan(wanted, self.store.as_ref(), &fixtures.board.overview).await?;
+            let store = StorePart::plan(wanted, self.store.as_ref(), &process.admin_state.overview).await?;
             for queue in &config.queues {
-                let queue = new.within_files(queue);
-                new.queues.push(QueuePart::plan(&queue, &store, &self.queues, &fixtures.give_up)?);
+                let wanted = (queue, files.concurrency(queue.concurrency));
+                let queue = QueuePart::plan(wanted, &store, &self.queues, &process.give_up)?;
+                new.warnings.extend(queue.warning(files.limit));
+                new.queues.push(queue);
             }
             new.store = Some(store);
         }
@@ -69,38 +76,35 @@ impl Plan {
         }
         let mut routes = Vec::new();
         for (wanted, place) in new.wanted_routes(config) {
-            let listener = new.listen_for(&wanted, place, self, fixtures)?;
-            routes.push(RoutePart::plan(wanted, listener.acceptor.address(), &self.routes, &fixtures.resources));
+            let listener = new.listen_for(&wanted, place, self, process)?;
+            routes.push(RoutePart::plan(wanted, listener.acceptor.address(), &self.routes, &process.resources));
         }
         if let Some(Placed { value, place }) = &config.admin {
             let acceptor =
-                new.sockets.claim((value.listen, place), "admin", &self.sockets, &fixtures.resources.files)?;
+                new.sockets.claim((value.listen, place), "admin", &self.sockets, &process.resources.files)?;
             new.admin =
-                Some(AdminPart::plan(value, config.file.clone(), acceptor, self.admin.as_ref(), &fixtures.board));
+                Some(AdminPart::plan(value, config.file.clone(), acceptor, self.admin.as_ref(), &process.admin_state));
         }
         new.routes = try_join_all(routes).await?;
         Ok(new)
     }
 
-    fn within_files(&mut self, wanted: &Queue) -> Queue {
-        let (mut queue, limit) = (wanted.clone(), self.files.limit);
-        queue.concurrency = self.files.concurrency(wanted.concurrency);
-        if queue.concurrency < wanted.concurrency {
-            let Queue { name, concurrency, .. } = &queue;
-            self.warnings.push(format!(
-                "queue.{name}: a limit of {limit} open files leaves it a concurrency of {concurrency}; raise that limit"
-            ));
+    fn claim_ports(&mut self, config: &Config, old: &Self, process: &ProcessState) -> Result<(), Exit> {
+        let routes = self.wanted_routes(config).into_iter().map(|(route, place)| (route.listen(), place, route.name()));
+        let admin = config.admin.iter().map(|admin| (admin.value.listen, &admin.place, "admin".into()));
+        for (address, place, owner) in routes.chain(admin) {
+            self.sockets.claim((address, place), &owner, &old.sockets, &process.resources.files)?;
         }
-        queue
+        Ok(())
     }
 
-    fn wanted_routes<'c>(&self, config: &'c Config) -> Vec<(Wanted, &'c Place)> {
+    fn wanted_routes<'c>(&self, config: &'c Config) -> Vec<(RouteSettings, &'c Place)> {
         let outbound = config.outbound.iter().map(|Placed { value, place }| {
             let queue = self.queues.iter().find(|queue| Some(&queue.settings.name) == value.defer_to.as_ref());
-            (Wanted::Outbound(value.clone(), queue.map(|queue| queue.handle.clone())), place)
+            (RouteSettings::Outbound(value.clone(), queue.map(|queue| queue.handle.clone())), place)
         });
         let inbound = config.inbound.iter().map(|Placed { value, place }| {
-            (Wanted::Inbound(value.clone(), self.store.clone().filter(|_| value.idempotency.is_some())), place)
+            (RouteSettings::Inbound(value.clone(), self.store.clone().filter(|_| value.idempotency.is_some())), place)
         });
         outbound.chain(inbound).collect()
     }
@@ -108,21 +112,24 @@ impl Plan {
     /// The listener of a route, which an earlier route of this plan may have already.
     fn listen_for(
         &mut self,
-        route: &Wanted,
+        route: &RouteSettings,
         place: &Place,
         old: &Self,
-        fixtures: &Fixtures,
+        process: &ProcessState,
     ) -> Result<Arc<ListenerPart>, Exit> {
         let acceptor =
-            self.sockets.claim((route.listen(), place), &route.name(), &old.sockets, &fixtures.resources.files)?;
+            self.sockets.claim((route.listen(), place), &route.name(), &old.sockets, &process.resources.files)?;
         if let Some(shared) = self.listeners.iter().find(|listener| Arc::ptr_eq(&listener.acceptor, &acceptor)) {
             return Ok(shared.clone());
         }
-        let (terms, tasks) = match route {
-            Wanted::Outbound(..) => (Terms { is_inbound: false, tls: None }, &fixtures.outbound_calls),
-            Wanted::Inbound(settings, _) => (Terms { is_inbound: true, tls: settings.tls.clone() }, &fixtures.own_work),
+        let (settings, tasks) = match route {
+            RouteSettings::Outbound(..) => (ListenerSettings { is_inbound: false, tls: None }, &process.outbound_calls),
+            RouteSettings::Inbound(settings, _) => {
+                (ListenerSettings { is_inbound: true, tls: settings.tls.clone() }, &process.inbound_and_workers)
+            }
         };
-        let listener = ListenerPart::plan(terms, acceptor, &old.listeners, (&fixtures.board.overview.workers, tasks))?;
+        let listener =
+            ListenerPart::plan(settings, acceptor, &old.listeners, (&process.admin_state.overview.workers, tasks))?;
         self.listeners.push(listener.clone());
         Ok(listener)
     }
@@ -133,7 +140,7 @@ impl Plan {
             Self { admin: self.admin.clone(), sockets: self.sockets.clone(), drain: self.drain, ..Self::default() };
         if keeps_outbound {
             new.routes = self.routes.iter().filter(|route| !route.is_inbound()).cloned().collect();
-            new.listeners = self.listeners.iter().filter(|listener| !listener.terms.is_inbound).cloned().collect();
+            new.listeners = self.listeners.iter().filter(|listener| !listener.settings.is_inbound).cloned().collect();
         }
         let used: Vec<_> =
             new.listeners.iter().map(|it| &it.acceptor).chain(new.admin.iter().map(|it| &it.acceptor)).collect();

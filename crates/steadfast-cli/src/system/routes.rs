@@ -15,12 +15,12 @@ use crate::check;
 use crate::exit::Exit;
 
 /// A route's settings, with the other component that it uses, if any.
-pub(super) enum Wanted {
+pub(super) enum RouteSettings {
     Outbound(OutboundSettings, Option<Arc<Handle>>),
     Inbound(InboundSettings, Option<Arc<StorePart>>),
 }
 
-impl Wanted {
+impl RouteSettings {
     pub(super) fn name(&self) -> String {
         match self {
             Self::Outbound(settings, _) => format!("outbound.{}", settings.policy.name),
@@ -50,7 +50,7 @@ impl Wanted {
 
 pub(super) struct RoutePart {
     name: String,
-    pub(super) wanted: Wanted,
+    pub(super) wanted: RouteSettings,
     pub(super) route: Arc<Route>,
     /// Where it listens, which the file does not say if its port is 0.
     pub(super) address: SocketAddr,
@@ -58,7 +58,7 @@ pub(super) struct RoutePart {
 
 impl RoutePart {
     pub(super) async fn plan(
-        wanted: Wanted,
+        wanted: RouteSettings,
         address: SocketAddr,
         old: &[Arc<Self>],
         resources: &Resources,
@@ -70,10 +70,10 @@ impl RoutePart {
         }
         let predecessor = old.map(|old| &*old.route);
         let route = match &wanted {
-            Wanted::Outbound(settings, queue) => {
+            RouteSettings::Outbound(settings, queue) => {
                 Route::outbound(settings.clone(), queue.clone(), resources, predecessor).await
             }
-            Wanted::Inbound(settings, store) => {
+            RouteSettings::Inbound(settings, store) => {
                 Route::inbound(settings.clone(), store.as_ref().map(|part| &part.store), resources, predecessor).await
             }
         };
@@ -82,7 +82,7 @@ impl RoutePart {
     }
 
     pub(super) fn is_inbound(&self) -> bool {
-        matches!(self.wanted, Wanted::Inbound(..))
+        matches!(self.wanted, RouteSettings::Inbound(..))
     }
 }
 
@@ -97,8 +97,8 @@ impl Component for RoutePart {
 
     fn describe(&self) -> Option<String> {
         let (selector, upstream, summary) = match &self.wanted {
-            Wanted::Outbound(it, _) => (&it.selector, &it.upstream, check::outbound::what_is_done(it)),
-            Wanted::Inbound(it, _) => (&it.selector, &it.upstream, check::inbound::what_is_done(it)),
+            RouteSettings::Outbound(it, _) => (&it.selector, &it.upstream, check::outbound::what_is_done(it)),
+            RouteSettings::Inbound(it, _) => (&it.selector, &it.upstream, check::inbound::what_is_done(it)),
         };
         Some(format!("listening on {}: {summary}", check::outbound::way(self.address, selector, upstream)))
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use steadfast_store::internal::Store;
+use steadfast_store::sql;
 use tokio_util::sync::CancellationToken;
 
 use super::supervisor::Component;
@@ -19,7 +20,18 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(300);
 pub(super) struct StorePart {
     settings: StoreSettings,
     pub(super) store: Store,
+    /// It is kept because the login with which it was read may no longer work.
+    identity: String,
     overview: Arc<Overview>,
+}
+
+/// What tells one set of steadfast's tables from another in the same database.
+async fn identity(store: &Store) -> Result<String, steadfast_store::Error> {
+    let schema = sql!([
+        "SELECT 'main' AS name",
+        "SELECT relnamespace::regnamespace::text AS name FROM pg_class WHERE oid = 'steadfast_migrations'::regclass"
+    ]);
+    store.read(schema, Vec::new()).await?.iter().map(|row| row.get::<String>("name")).collect()
 }
 
 impl StorePart {
@@ -29,19 +41,35 @@ impl StorePart {
         old: Option<&Arc<Self>>,
         overview: &Arc<Overview>,
     ) -> Result<Arc<Self>, Exit> {
-        let location = wanted.value.location.to_string();
         match old {
-            Some(old) if old.settings == wanted.value => Ok(old.clone()),
-            Some(old) if old.settings.location.to_string() != location => Err(Exit::usage(format!(
-                "{} is {location}, but the jobs and keys in use are in {}; that change needs a restart",
-                wanted.place, old.settings.location
-            ))),
-            _ => Ok(Arc::new(Self {
-                settings: wanted.value.clone(),
-                store: wanted.open().await?,
-                overview: overview.clone(),
-            })),
+            Some(old) if old.settings == wanted.value => return Ok(old.clone()),
+            Some(old) if !old.has_the_tables_of(wanted).await? => {
+                let (place, location) = (&wanted.place, &old.settings.location);
+                return Err(Exit::usage(format!(
+                    "{place} leads to other tables than those in use, at {location}; that change needs a restart"
+                )));
+            }
+            _ => {}
         }
+        let store = wanted.open().await?;
+        Ok(Arc::new(Self {
+            settings: wanted.value.clone(),
+            identity: identity(&store).await?,
+            store,
+            overview: overview.clone(),
+        }))
+    }
+
+    /// On PostgreSQL, another login or `search_path` can lead to another schema of the same database.
+    async fn has_the_tables_of(&self, other: &Placed<StoreSettings>) -> Result<bool, Exit> {
+        if self.settings.location.to_string() != other.value.location.to_string() {
+            return Ok(false);
+        }
+        let store = match other.value.location.open_existing().await {
+            Err(steadfast_store::Error::Outdated { .. }) => return Ok(false),
+            opened => opened.map_err(|error| other.unusable(&error, false))?,
+        };
+        Ok(identity(&store).await? == self.identity)
     }
 
     /// Whether a component that was made with `old` can go on as it is.

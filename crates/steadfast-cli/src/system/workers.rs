@@ -17,16 +17,19 @@ use crate::check;
 use crate::config::SinkConfig;
 use crate::exit::Exit;
 
-/// Both may run at once, as two processes do. Waiting only keeps a queue within its `concurrency`.
-const WAIT_FOR_PREDECESSOR: Duration = Duration::from_secs(20);
+/// How long a successor waits before it starts beside its predecessor, as another process would. A queue may then be
+/// over its `concurrency` for a while, which is better than no deliveries behind one slow attempt.
+const QUEUE_HANDOVER: Duration = Duration::from_secs(2);
+/// A sink has left its group by then.
+const SINK_HANDOVER: Duration = Duration::from_secs(7);
 
 /// Passes from each version of a queue or a sink to the next.
 #[derive(Clone, Default)]
-struct Turn(Arc<Mutex<()>>);
+struct Handover(Arc<Mutex<()>>);
 
-impl Turn {
-    async fn take(&self, stop: &CancellationToken) -> Option<OwnedMutexGuard<()>> {
-        stop.run_until_cancelled(tokio::time::timeout(WAIT_FOR_PREDECESSOR, self.0.clone().lock_owned())).await?.ok()
+impl Handover {
+    async fn take(&self, longest: Duration, stop: &CancellationToken) -> Option<OwnedMutexGuard<()>> {
+        stop.run_until_cancelled(tokio::time::timeout(longest, self.0.clone().lock_owned())).await?.ok()
     }
 }
 
@@ -48,14 +51,15 @@ pub(super) struct QueuePart {
     store: Arc<StorePart>,
     pub(super) handle: Arc<Handle>,
     deliver: Deliver,
-    turn: Turn,
+    handover: Handover,
     /// Ends the attempts under way, and hands their jobs back.
     give_up: CancellationToken,
 }
 
 impl QueuePart {
+    /// A new one gets no more than `concurrency`. One that has not changed keeps what it has.
     pub(super) fn plan(
-        wanted: &Queue,
+        (wanted, concurrency): (&Queue, u32),
         store: &Arc<StorePart>,
         old: &[Arc<Self>],
         give_up: &CancellationToken,
@@ -68,7 +72,8 @@ impl QueuePart {
         if let Some(old) = old.filter(is_same) {
             return Ok(old.clone());
         }
-        let (queue, deliver) = steadfast_kafka::internal::with_sender(wanted.clone());
+        let (mut queue, deliver) = steadfast_kafka::internal::with_sender(wanted.clone());
+        queue.concurrency = concurrency;
         Ok(Arc::new(Self {
             name: format!("queue.{}", wanted.name),
             settings: wanted.clone(),
@@ -76,9 +81,16 @@ impl QueuePart {
             store: store.clone(),
             handle: Arc::new(Handle::new(queue, store.store.clone(), old.map(|old| &*old.handle))),
             deliver: deliver?,
-            turn: old.map(|old| old.turn.clone()).unwrap_or_default(),
+            handover: old.map(|old| old.handover.clone()).unwrap_or_default(),
             give_up: give_up.clone(),
         }))
+    }
+
+    pub(super) fn warning(&self, limit: usize) -> Option<String> {
+        let (name, concurrency) = (&self.name, self.handle.queue.concurrency);
+        (concurrency < self.settings.concurrency).then(|| {
+            format!("{name}: a limit of {limit} open files leaves it a concurrency of {concurrency}; raise that limit")
+        })
     }
 }
 
@@ -97,7 +109,7 @@ impl Component for QueuePart {
 
     fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, Result<(), String>> {
         let working = async move {
-            let _turn = self.turn.take(&stop).await;
+            let _handover = self.handover.take(QUEUE_HANDOVER, &stop).await;
             if !stop.is_cancelled() {
                 steadfast_queue::internal::work(self.handle.clone(), self.deliver.clone(), stop, self.give_up.clone())
                     .await;
@@ -113,7 +125,7 @@ pub(super) struct SinkPart {
     config: SinkConfig,
     kafka_files: KafkaFiles,
     pub(super) sink: Arc<Sink>,
-    turn: Turn,
+    handover: Handover,
 }
 
 impl SinkPart {
@@ -132,7 +144,7 @@ impl SinkPart {
             config: wanted.clone(),
             kafka_files,
             sink: Arc::new(old.iter().map(|old| &*old.sink).fold(wanted.open().await?, Sink::after)),
-            turn: old.map(|old| old.turn.clone()).unwrap_or_default(),
+            handover: old.map(|old| old.handover.clone()).unwrap_or_default(),
         }))
     }
 }
@@ -152,7 +164,7 @@ impl Component for SinkPart {
 
     fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, Result<(), String>> {
         let consuming = async move {
-            let _turn = self.turn.take(&stop).await;
+            let _handover = self.handover.take(SINK_HANDOVER, &stop).await;
             if stop.is_cancelled() { Ok(()) } else { self.sink.run(&stop).await.map_err(|error| error.to_string()) }
         };
         consuming.boxed()

@@ -106,6 +106,53 @@ async fn calls_that_wait_for_an_absent_upstream_go_to_its_new_address() {
 }
 
 #[tokio::test]
+async fn a_write_that_may_have_reached_the_old_upstream_is_not_retried_at_the_new_one() {
+    let (old, new) = (Server::start(|_| Reply::hang()), Server::statuses(&[200]));
+    let config = |upstream: &Server| outbound("api", &upstream.url, "retry_writes = 'keyed'\ntimeout = '5s'");
+    let steadfast = Folder::new().serve(&config(&old)).await;
+    let meanwhile = async {
+        until("both calls are sent", async || old.count() == 2).await;
+        steadfast.reload(&config(&new)).await;
+    };
+    let (write, read, ()) = tokio::join!(post(&steadfast.url, KEYED, "charge"), get(&steadfast.url), meanwhile);
+    assert!(write.text().contains("the upstream has changed"), "{write:?}");
+    assert_eq!((read.status, new.count()), (200, 1));
+}
+
+#[tokio::test]
+async fn a_hold_that_is_turned_off_keeps_nobody_waiting() {
+    let gone = Port::default();
+    let steadfast = Folder::new().serve(&outbound("api", &gone.url(), "hold = { for = '1h' }\ndeadline = '1h'")).await;
+    let meanwhile = async {
+        steadfast.logs("holding calls").await;
+        steadfast.reload(&outbound("api", &gone.url(), "hold = false\nbreaker = false")).await;
+        get(&steadfast.url).await
+    };
+    let both = tokio::time::timeout(ms(60_000), async { tokio::join!(get(&steadfast.url), meanwhile) }).await.unwrap();
+    assert!(both.0.status >= 502 && both.1.status == 502, "{both:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn the_stores_options_can_change_unless_they_lead_to_other_tables() {
+    let (db, service) = (Db::postgres().await, Server::statuses(&[201]));
+    db.execute("CREATE SCHEMA other").await;
+    let config = |option: &str| {
+        let url = format!("{}{}{option}", db.url, if db.url.contains('?') { '&' } else { '?' });
+        crate::keys::config(&Db::at(url), &service.url, "", "")
+    };
+    let steadfast = Folder::new().serve(&config("application_name=first")).await;
+    post(&steadfast.url, KEYED, "").await;
+    assert_eq!(
+        steadfast.reload(&config("application_name=second")).await.json()["changed"],
+        json!(["inbound.front", "store"])
+    );
+    steadfast.write_config(&config("options=-c%20search_path%3Dother"));
+    assert!(post(&steadfast.admin("/v1/reload"), &[], "").await.text().contains("that change needs a restart"));
+    assert_eq!(post(&steadfast.url, KEYED, "").await.header("idempotent-replayed"), "true");
+}
+
+#[tokio::test]
 async fn a_guard_keeps_its_count_under_a_new_limit_and_keys_keep_their_answers() {
     let service = Server::start(|seen| if seen.uri.path() == "/hang" { Reply::hang() } else { Reply::status(201) });
     let config =

@@ -68,11 +68,17 @@ async fn a_client_with_only_http_proxy_reaches_the_routed_hosts_and_no_other() {
             assert!(if url == unrouted.url { is_refused } else { said.ends_with("/stock/hats") }, "{client:?}: {said}");
         }
     }
+    let lone = crate::process::route(&service.url, "").await;
+    for (url, status) in [("http://other.test", 403), (&unrouted.url, 403), (&lone.url, 200), (&service.url, 200)] {
+        let answer =
+            raw(&lone.url, format!("GET {url}/ HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").as_bytes()).await;
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")), "{url}: {answer}");
+    }
     let tunnel = "CONNECT stock.test:80 HTTP/1.1\r\nHost: stock.test:80\r\n\r\n";
     let elsewhere = format!("{tunnel}GET / HTTP/1.1\r\nHost: {}\r\nConnection: close\r\n\r\n", unrouted.address);
     assert!(raw(&steadfast.url, elsewhere.as_bytes()).await.contains("HTTP/1.1 403"));
     assert!(raw(&steadfast.url, tunnel.replace(":80", ":443").as_bytes()).await.starts_with("HTTP/1.1 405"));
-    assert_eq!((service.count(), unrouted.count(), get(&steadfast.url).await.text()), (3, 0, "/any/"));
+    assert_eq!((service.count(), unrouted.count(), get(&steadfast.url).await.text()), (5, 0, "/any/"));
 }
 
 #[tokio::test]

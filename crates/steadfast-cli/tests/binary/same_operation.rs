@@ -30,10 +30,10 @@ async fn json_is_the_same_in_any_order_and_spacing_but_not_with_any_other_value(
         assert_eq!(send("/", other).await, 422, "{other}");
     }
     // An earlier release that gives an expired key to another request changes its fingerprint, and nothing else.
-    db.execute("CREATE TABLE before AS SELECT fingerprint FROM steadfast_keys; UPDATE steadfast_keys SET fingerprint = meaning").await;
+    db.execute("CREATE TABLE before AS SELECT fingerprint FROM steadfast_keys; UPDATE steadfast_keys SET fingerprint = canonical").await;
     assert_eq!(send("/", respelt).await, 422);
     // A key that an earlier release has stored is known by its bytes alone.
-    db.execute("UPDATE steadfast_keys SET fingerprint = (SELECT fingerprint FROM before), meaning = NULL").await;
+    db.execute("UPDATE steadfast_keys SET fingerprint = (SELECT fingerprint FROM before), canonical = NULL").await;
     assert_eq!((send("/", first).await, send("/", respelt).await, service.count()), (201, 422, 1));
 }
 
@@ -55,7 +55,13 @@ async fn a_request_that_is_redirected_runs_once(db: Db) {
     for _ in 0..2 {
         assert_eq!(follow().await, format!("201 {}/orders/ placed", front.url));
     }
-    assert_eq!(service.seen().iter().filter(|seen| seen.uri.path() == "/orders/").count(), 1);
+    assert_eq!(Vec::from_iter(service.seen().iter().map(|seen| seen.uri.path())), ["/old", "/orders", "/orders/"]);
+
+    let follower = Server::start(|_| Reply::status(307).header("location", "http://leader.test/orders/"));
+    let follower = crate::keys::front(&db, &follower.url, "", "").await;
+    for (front, status) in [(&follower, 307), (&front, 201), (&follower, 201)] {
+        assert_eq!(post(&format!("{}/orders/", front.url), KEYED, "").await.status, status);
+    }
 }
 
 async fn a_service_can_free_the_key_for_one_answer(db: Db) {

@@ -68,20 +68,17 @@ async fn clients_that_idle_or_say_nothing_shut_out_neither_health_checks_nor_oth
 }
 
 #[tokio::test]
-async fn a_call_or_a_job_that_finds_no_file_blames_nobody() {
-    let service =
-        Server::start(
-            |seen| if seen.uri.path() == "/hook" { Reply::status(200).after(ms(1000)) } else { Reply::hang() },
-        );
-    let steadfast =
-        with_256_files(&outbound("api", &service.url, "attempts = 1\ntimeout = '1h'\ndeadline = '1h'")).await;
-    // One HTTP/2 caller needs more connections to an HTTP/1.1 upstream than there are files for.
-    let client = Client::http2();
-    let calls = (0..200).map(|_| Box::pin(client.send(Request::get(&steadfast.url), "")));
-    let (refused, _, _hanging) = futures_util::future::select_all(calls).await;
-    assert!(refused.status == 503 && refused.text().contains("short of open files"), "{refused:?}");
-    assert_eq!(steadfast.status().await["outbound"][0]["endpoints"][0]["faults"], 0);
+async fn the_streams_of_http_2_callers_wait_for_files_as_connections_do() {
+    let service = Server::start(|_| Reply::status(200).after(ms(500)));
+    let (steadfast, clients) =
+        (with_256_files(&outbound("api", &service.url, "attempts = 1")).await, [(); 4].map(|()| Client::http2()));
+    let answers = join_all((0..600).map(|n| clients[n % 4].send(Request::post(&steadfast.url), ""))).await;
+    assert_eq!(answers.iter().find(|answer| answer.status != 200), None);
+}
 
+#[tokio::test]
+async fn a_job_that_finds_no_file_spends_no_attempt_and_blames_nobody() {
+    let service = Server::start(|_| Reply::status(200).after(ms(1000)));
     let db = Db::sqlite();
     let worker = with_256_files(&crate::queues::config(
         &db,

@@ -146,10 +146,10 @@ async fn a_request_that_a_goaway_left_unprocessed_is_sent_again_with_its_body_an
     let config =
         inbound(&port.url(), "protocol = 'http2'") + &outbound("api", &port.url(), "protocol = 'http2'\nattempts = 1");
     let (steadfast, listener, count) = (Folder::new().serve(&config).await, port.listen(), processed.clone());
-    // It takes 40 requests on each connection, as a server with a limit does, and names the last of them in a GOAWAY.
+    // It takes 10 requests on each connection, as a server with a limit does, and names the last of them in a GOAWAY.
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
-            tokio::spawn(answer_until_goaway(socket, 40, count.clone()));
+            tokio::spawn(answer_until_goaway(socket, 10, count.clone()));
         }
     });
     for url in [steadfast.listener("front"), steadfast.listener("api")] {
@@ -215,9 +215,11 @@ async fn a_self_signed_certificate_can_be_its_own_ca_and_a_refusal_names_its_cau
         );
         output_of(Command::new("openssl").args(request.split(' ')).current_dir(folder.path(""))).await;
     }
-    for (shown, trusted, cause) in
-        [("me", "me", ""), ("misnamed", "misnamed", "not valid for name"), ("me", "misnamed", "CaUsedAsEndEntity")]
-    {
+    for (shown, trusted, cause) in [
+        ("me", "me", ""),
+        ("misnamed", "misnamed", "not valid for name"),
+        ("me", "misnamed", "must itself be in tls.ca"),
+    ] {
         let server = folder
             .serve(&inbound(&service.url, &format!("tls = {{ cert = '{shown}.pem', key = '{shown}.key' }}")))
             .await;

@@ -8,7 +8,6 @@ mod multipart;
 
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use mime::Mime;
 use steadfast_http::internal::text;
 use steadfast_store::internal::digest;
 
@@ -19,13 +18,17 @@ pub(crate) fn digest_of(headers: &HeaderMap, body: &[u8]) -> Option<[u8; 32]> {
         let [0x1f, 0x8b, method, flags, _, _, _, _, rest @ ..] = body else { return None };
         return coding.eq_ignore_ascii_case("gzip").then(|| digest(&[b"gzip", &[*method, *flags], rest]));
     }
-    let media_type: Mime = text(headers, &CONTENT_TYPE)?.parse().ok()?;
-    if media_type.subtype() == mime::JSON || media_type.suffix() == Some(mime::JSON) {
+    // Clients write boundaries that a strict parser of media types refuses, such as `----=_Part_1` with no quotes.
+    let mut parameters = text(headers, &CONTENT_TYPE)?.split(';');
+    let media_type = parameters.next()?.trim().to_ascii_lowercase();
+    if media_type.ends_with("/json") || media_type.ends_with("+json") {
         return Some(digest(&[b"json", &json::canonical(body)?]));
     }
-    let boundary = media_type.get_param(mime::BOUNDARY).filter(|_| media_type.type_() == mime::MULTIPART)?;
-    let mut pieces = vec![media_type.essence_str().as_bytes()];
-    pieces.extend(multipart::between_boundaries(body, boundary.as_str())?);
+    let mut parameters =
+        parameters.filter_map(|it| it.split_once('=')).filter(|_| media_type.starts_with("multipart/"));
+    let (_, boundary) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("boundary"))?;
+    let mut pieces = vec![media_type.as_bytes()];
+    pieces.extend(multipart::between_boundaries(body, boundary.trim().trim_matches('"'))?);
     Some(digest(&pieces))
 }
 
@@ -47,6 +50,7 @@ mod tests {
     fn only_the_boundary_of_an_upload_may_differ() {
         let first = upload("AaB", "AaB", &["hat", "cap"]).unwrap();
         assert_eq!(upload("\"a longer:one\"", "a longer:one", &["hat", "cap"]), Some(first));
+        assert_eq!(upload("--=_Part_1 ; type=text/plain", "--=_Part_1", &["hat", "cap"]), Some(first));
         for parts in [&["cap", "hat"][..], &["hat"], &["hatcap"], &["hat", "cap "], &["hat\r\n--AaB\r\n\r\ncap"]] {
             assert_ne!(upload("x", "x", parts), Some(first), "{parts:?}");
         }
@@ -56,7 +60,7 @@ mod tests {
     #[test]
     fn json_is_known_by_its_media_type_alone() {
         let plain = of(CONTENT_TYPE, "application/json", b"{ }").unwrap();
-        for media_type in ["Application/JSON; charset=UTF-8", "application/merge-patch+json"] {
+        for media_type in ["Application/JSON ;\tcharset=UTF-8", "application/merge-patch+json"] {
             assert_eq!(of(CONTENT_TYPE, media_type, b"{}"), Some(plain));
         }
         assert_eq!(of(CONTENT_TYPE, "text/plain", b"{}"), None);

@@ -75,7 +75,10 @@ impl Sink {
                 _ => Err(Error::Store(no_such_database().into())),
             }
         };
-        consuming.await.inspect_err(|error| self.live.lock().problem = Some(error.to_string()))
+        consuming.await.inspect_err(|error| {
+            let mut live = self.live.lock();
+            (live.problem, live.lag) = (Some(error.to_string()), None);
+        })
     }
 
     async fn consume<DB: Database>(&self, pool: &Pool<DB>, stop: &CancellationToken) -> Result<(), Error> {

@@ -18,7 +18,7 @@ pub struct Acceptor {
     socket: TcpListener,
     address: SocketAddr,
     pub(super) files: Arc<OpenFiles>,
-    connections: Arc<AtomicUsize>,
+    pub(super) connections: Arc<AtomicUsize>,
 }
 
 impl Acceptor {
@@ -36,7 +36,8 @@ impl Acceptor {
         self.address
     }
 
-    /// A connection is accepted before it has its file, because only that shows that a caller is waiting.
+    /// The next connection, once the limit on open files has room for it. It is accepted first and then waits, because
+    /// nothing else would show that a caller is waiting.
     pub(super) async fn next(&self) -> (TcpStream, SocketAddr, CallerFile) {
         loop {
             match self.socket.accept().await {

@@ -1,6 +1,7 @@
 //! One caller's connection to a listener: each of its requests is validated, and handed to its route.
 
 use std::future::ready;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -15,30 +16,39 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use parking_lot::RwLock;
 use steadfast_http::Answer;
-use steadfast_http::internal::{Failure, Holding, Problem, has, is_grpc};
+use steadfast_http::internal::{Failure, Holding, Problem, explain, has, is_grpc};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
 
+use super::allowance::{Allowance, StreamFile};
 use super::serve::{Connections, serve};
-use super::table::{Addressee, Table};
+use super::table::{RequestedHost, Table};
 use super::watchdog::Activity;
 use crate::open_files::OpenFiles;
-use crate::route::addresses::{WayBack, has_addresses};
+use crate::route::addresses::{AddressRewriter, has_addresses};
 use crate::route::forwarded::Peer;
+use crate::route::guarded::GuardedRequest;
 use crate::route::tunnel::tunnel;
-use crate::route::{Reply, Route, headers, own_answer};
+use crate::route::{Route, headers};
 use crate::upstream::origin::Origin;
 use crate::upstream::response_body::ResponseBody;
+
+/// A response that keeps its guard's slot and its share of the open files for as long as its body is being sent.
+type Reply = Response<Holding<Answer<ResponseBody>, (Option<Arc<GuardedRequest>>, Option<StreamFile>)>>;
 
 #[derive(Clone)]
 pub(super) struct Caller {
     /// The listener's routes. Each request takes those of its own moment.
     pub(super) table: Arc<RwLock<Arc<Table>>>,
     pub(super) peer: Peer,
+    /// The listener's own.
+    pub(super) port: u16,
+    pub(super) allowance: Allowance,
     pub(super) activity: Arc<Activity>,
     pub(super) connections: Connections,
     pub(super) files: Arc<OpenFiles>,
     /// Whether its requests come through a `CONNECT`.
-    pub(super) has_connected: bool,
+    pub(super) is_inside_connect: bool,
 }
 
 impl Caller {
@@ -53,22 +63,31 @@ impl Caller {
     /// This is no `async fn`, which would keep two more copies of the request.
     fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> BoxFuture<'static, Reply> {
         let table = self.table.read().clone();
-        let addressee = match headers::validate(&request) {
-            Ok(host) => self.addressee(&request, host),
+        let requested = match headers::validate(&request) {
+            Ok(host) => self.requested(&request, host),
             Err(problem) => return ready(refuse_and_close(&problem, &request)).boxed(),
         };
         if request.method() == Method::CONNECT {
-            return ready(self.connect(&table, &addressee, request)).boxed();
+            return ready(self.connect(&table, &requested, request)).boxed();
         }
-        let Some(route) = table.find(&addressee, request.uri().path()).cloned() else {
-            return ready(own_answer(&no_route(&addressee), is_grpc(request.headers()))).boxed();
+        let Some(route) = table.find(&requested, request.uri().path()).cloned() else {
+            return ready(own_answer(&no_route(&requested), is_grpc(request.headers()))).boxed();
         };
         if let Err(problem) = route.prepare(&mut request, self.peer) {
             return ready(refuse_and_close(&problem, &request)).boxed();
         }
         self.activity.allow_stall(route.stall_limit());
         let upgrade = has(request.headers(), &UPGRADE).then(|| hyper::upgrade::on(&mut request));
+        let needs_a_file = request.version() == Version::HTTP_2 && !route.upstream.may_use_http2(request.headers());
         Box::pin(async move {
+            let mut file = None;
+            if needs_a_file {
+                let waiting = timeout(route.upstream.policy.settings().deadline, self.allowance.take(&self.files));
+                let Ok(taken) = waiting.boxed().await else {
+                    return own_answer(&Failure::Shortage.problem(), is_grpc(request.headers()));
+                };
+                file = Some(taken);
+            }
             let (mut response, slot) = route.call(request.map(Answer::passed), &self.connections.tasks).await;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 let Some(upgrade) = upgrade.filter(|_| has(response.headers(), &UPGRADE)) else {
@@ -77,33 +96,47 @@ impl Caller {
                 self.start_tunnel(&route, upgrade, hyper::upgrade::on(&mut response));
             }
             if has_addresses(response.headers()) {
-                self.lead_back(&mut response, &route, (&table, &addressee));
+                self.lead_back(&mut response, &route, (&table, &requested));
             }
-            response.map(|body| Holding::new(body, slot))
+            response.map(|body| Holding::new(body, (slot, file)))
         })
     }
 
-    fn addressee<B>(&self, request: &Request<B>, host: Option<Authority>) -> Addressee {
+    fn requested<B>(&self, request: &Request<B>, host: Option<Authority>) -> RequestedHost {
         let is_absolute = request.version() != Version::HTTP_2 && request.uri().authority().is_some();
         let default_port = if self.peer.is_tls { 443 } else { 80 };
-        Addressee { host, default_port, is_proxied: is_absolute || self.has_connected }
+        let is_proxied =
+            (is_absolute || self.is_inside_connect) && !host.as_ref().is_some_and(|host| self.is_own(host));
+        RequestedHost { host, default_port, is_proxied }
+    }
+
+    /// Whether a host is the listener itself, whose URL any client may spell out in full.
+    fn is_own(&self, host: &Authority) -> bool {
+        let name = host.host().trim_matches(['[', ']']);
+        let is_loopback =
+            name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        host.port_u16().map_or(is_loopback, |port| port == self.port && (is_loopback || name.parse::<IpAddr>().is_ok()))
     }
 
     /// Some clients ask a proxy for a tunnel even to a plain `http` URL. What they send through it is served as any
     /// other requests are, so no connection is ever made to a host of the caller's choosing.
-    fn connect(&self, table: &Table, addressee: &Addressee, mut request: Request<Incoming>) -> Reply {
-        let is_for_tls = addressee.host.as_ref().and_then(Authority::port_u16) == Some(443);
-        if is_for_tls || self.has_connected || request.version() == Version::HTTP_2 || !table.stands_in_for(addressee) {
+    fn connect(&self, table: &Table, requested: &RequestedHost, mut request: Request<Incoming>) -> Reply {
+        let is_for_tls = requested.host.as_ref().and_then(Authority::port_u16) == Some(443);
+        if is_for_tls
+            || self.is_inside_connect
+            || request.version() == Version::HTTP_2
+            || !table.has_route_for(requested)
+        {
             let detail = "this is not an open proxy; call a host that a route names, and by http://, since TLS is the route's job";
             return refuse_and_close(&Problem::new(405, "http_request_error", detail), &request);
         }
-        let (upgrade, inner) = (hyper::upgrade::on(&mut request), Self { has_connected: true, ..self.clone() });
+        let (upgrade, inner) = (hyper::upgrade::on(&mut request), Self { is_inside_connect: true, ..self.clone() });
         self.connections.tasks.spawn(async move {
             if let Ok(stream) = upgrade.await {
                 inner.serve(TokioIo::new(stream)).await;
             }
         });
-        Response::new(Holding::new(Answer::own(Bytes::new()), None))
+        Response::new(Holding::new(Answer::own(Bytes::new()), (None, None)))
     }
 
     fn start_tunnel(&self, route: &Route, caller: OnUpgrade, upstream: OnUpgrade) {
@@ -116,30 +149,42 @@ impl Caller {
         &self,
         response: &mut Response<Answer<ResponseBody>>,
         route: &Route,
-        (table, addressee): (&Table, &Addressee),
+        (table, requested): (&Table, &RequestedHost),
     ) {
         let origins = &route.upstream.settings.origins;
         // A stored answer does not say which origin gave it.
         let answered_by = response.body_mut().passed_mut().map(|body| body.origin()).or(origins.first()).cloned();
         let leads_to = |path: &str, origin: &Origin| {
-            table.find(addressee, path).is_some_and(|route| route.upstream.settings.origins.contains(origin))
+            table.find(requested, path).is_some_and(|route| route.upstream.settings.origins.contains(origin))
         };
         if let Some(answered_by) = &answered_by {
-            let caller = (self.peer.is_tls, addressee.host.as_ref().map(Authority::as_str));
-            let way_back =
-                WayBack { origins, answered_by, keeps_host: route.upstream.keeps_host, caller, leads_to: &leads_to };
-            way_back.rewrite(response.headers_mut());
+            let caller = (self.peer.is_tls, requested.host.as_ref().map(Authority::as_str));
+            let rewriter = AddressRewriter {
+                origins,
+                answered_by,
+                keeps_host: route.upstream.keeps_host,
+                caller,
+                leads_to: &leads_to,
+            };
+            rewriter.rewrite(response.headers_mut());
         }
     }
 }
 
-fn no_route(addressee: &Addressee) -> Problem {
-    match addressee.is_proxied {
+fn no_route(requested: &RequestedHost) -> Problem {
+    match requested.is_proxied {
         true => {
             Problem::new(403, "http_request_denied", "no route takes this host and path, and this is not an open proxy")
         }
         false => Problem::new(404, "destination_not_found", "no route on this listener takes this host and path"),
     }
+}
+
+/// The answer to a request that reaches no upstream.
+fn own_answer(problem: &Problem, grpc: bool) -> Reply {
+    let mut response = problem.response(grpc);
+    explain(response.headers_mut(), Some(problem.name));
+    response.map(|body| Holding::new(body, (None, None)))
 }
 
 fn refuse_and_close<B>(problem: &Problem, request: &Request<B>) -> Reply {

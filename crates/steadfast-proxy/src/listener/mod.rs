@@ -1,6 +1,7 @@
 //! A listener: it accepts connections, keeps them within their limits, and hands each request to a route.
 
 pub(crate) mod acceptor;
+mod allowance;
 mod caller;
 mod escaping;
 pub(crate) mod serve;
@@ -16,11 +17,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::RwLock;
-use steadfast_http::internal::{TlsError, TlsFiles, TlsWatch, causes, is_bad_certificate};
+use steadfast_http::internal::{TlsError, TlsFiles, TlsWatch, causes, in_words, is_bad_certificate};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use self::acceptor::Acceptor;
+use self::allowance::Allowance;
 use self::caller::Caller;
 use self::serve::Connections;
 use self::socket::CallerSocket;
@@ -65,14 +67,16 @@ impl Listener {
                 let caller = Caller {
                     table: self.table.clone(),
                     peer: Peer { address, is_tls: self.tls.is_some() },
+                    port: acceptor.address().port(),
+                    allowance: Allowance::new(acceptor.connections.clone()),
                     activity: Arc::default(),
                     connections: connections.clone(),
                     files: acceptor.files.clone(),
-                    has_connected: false,
+                    is_inside_connect: false,
                 };
                 if let Ok(socket) = socket.into_std() {
                     let tls = self.tls.as_ref().map(TlsWatch::current);
-                    connections.tasks.spawn_on(greet(caller, socket, file, tls), workers.next());
+                    connections.tasks.spawn_on(start_serving(caller, socket, file, tls), workers.next());
                 }
             }
         };
@@ -87,7 +91,7 @@ impl Listener {
     }
 }
 
-async fn greet(caller: Caller, socket: std::net::TcpStream, file: CallerFile, tls: Option<TlsAcceptor>) {
+async fn start_serving(caller: Caller, socket: std::net::TcpStream, file: CallerFile, tls: Option<TlsAcceptor>) {
     let Ok(socket) = TcpStream::from_std(socket) else { return };
     let socket = CallerSocket::new(socket, caller.activity.clone(), file);
     let Some(tls) = tls else { return caller.serve(socket).await };
@@ -95,7 +99,7 @@ async fn greet(caller: Caller, socket: std::net::TcpStream, file: CallerFile, tl
     match caller.connections.closing.run_until_cancelled(handshake).await {
         Some(Ok(Ok(stream))) => caller.serve(Box::new(stream)).await,
         Some(Ok(Err(error))) if causes(&error).find_map(is_bad_certificate) == Some(true) => {
-            tracing::warn!(target: "steadfast", "a caller's TLS handshake failed over a certificate: {error}");
+            tracing::warn!(target: "steadfast", "a caller's TLS handshake failed over a certificate: {}", in_words(&error));
         }
         _ => {}
     }

@@ -80,9 +80,9 @@ pub(super) async fn serve<S, F, B>(
         let busy = counted.begin(version, !request.body().is_end_stream());
         // hyper leaves out the body of an answer to HEAD only on HTTP/1.
         let has_body = version != Version::HTTP_2 || method != Method::HEAD;
-        let gives_way = version != Version::HTTP_2 && method != Method::CONNECT && crowd.is_crowded();
+        let asks_to_close = version != Version::HTTP_2 && method != Method::CONNECT && crowd.is_crowded();
         answer(request).map(move |mut response| {
-            if gives_way && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            if asks_to_close && response.status() != StatusCode::SWITCHING_PROTOCOLS {
                 response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response.map(|body| Sending { body: has_body.then_some(body), _busy: busy }))
@@ -110,7 +110,7 @@ pub(super) async fn serve<S, F, B>(
         alarm = watch => alarm.unwrap_or(Alarm::Stalled),
     };
     if alarm == Alarm::Expired {
-        // A connection that was kept after its last request has read all of that request's body.
+        // An idle connection needs no lingering close: it was kept because its last request had been read in full.
         activity.had_body.fetch_and(!activity.is_at_rest(), Relaxed);
         connection.as_mut().graceful_shutdown();
         tokio::select! {

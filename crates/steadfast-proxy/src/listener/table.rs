@@ -20,7 +20,7 @@ pub(super) struct Table {
 
 /// The host that a request is for.
 #[derive(Clone)]
-pub(super) struct Addressee {
+pub(super) struct RequestedHost {
     pub(super) host: Option<Authority>,
     pub(super) default_port: u16,
     /// Whether the caller takes the listener for a forward proxy, and so means that very host.
@@ -43,40 +43,37 @@ impl Table {
         table
     }
 
-    pub(super) fn find(&self, addressee: &Addressee, path: &str) -> Option<&Arc<Route>> {
+    pub(super) fn find(&self, requested: &RequestedHost, path: &str) -> Option<&Arc<Route>> {
         let path = if self.has_paths { segments(path) } else { Vec::new() };
         let takes_path = |route: &&Arc<Route>| route.selector.path.begins(&path);
-        if self.by_host.is_empty() {
-            return self.for_any_host.iter().find(takes_path);
-        }
         // A request that was meant for another host, with that host's credentials, must not reach this upstream.
         let may_take =
-            |route: &&Arc<Route>| !addressee.is_proxied || route.guard().is_some() || is_upstream_of(route, addressee);
-        self.naming(addressee).find(takes_path).or_else(|| self.for_any_host.iter().filter(may_take).find(takes_path))
+            |route: &&Arc<Route>| !requested.is_proxied || route.guard().is_some() || is_upstream_of(route, requested);
+        self.naming(requested).find(takes_path).or_else(|| self.for_any_host.iter().filter(may_take).find(takes_path))
     }
 
     /// Whether an outbound route is meant for this very host, so that a proxy's tunnel there can be served.
-    pub(super) fn stands_in_for(&self, addressee: &Addressee) -> bool {
-        let by_upstream = self.for_any_host.iter().filter(|route| is_upstream_of(route, addressee));
-        self.naming(addressee).chain(by_upstream).any(|route| route.guard().is_none())
+    pub(super) fn has_route_for(&self, requested: &RequestedHost) -> bool {
+        let by_upstream = self.for_any_host.iter().filter(|route| is_upstream_of(route, requested));
+        self.naming(requested).chain(by_upstream).any(|route| route.guard().is_none())
     }
 
     /// The routes that name the host with its port, and then those that name it with none.
-    fn naming(&self, addressee: &Addressee) -> impl Iterator<Item = &Arc<Route>> {
-        let spellings = addressee.host.as_ref().map(HostName::of).map(|host| {
-            let port = Some(host.port.unwrap_or(addressee.default_port));
+    fn naming(&self, requested: &RequestedHost) -> impl Iterator<Item = &Arc<Route>> {
+        let spellings = requested.host.as_ref().filter(|_| !self.by_host.is_empty()).map(HostName::of).map(|host| {
+            let port = Some(host.port.unwrap_or(requested.default_port));
             [HostName { port, ..host.clone() }, HostName { port: None, ..host }]
         });
         spellings.into_iter().flatten().filter_map(|host| self.by_host.get(&host)).flatten()
     }
 }
 
-fn is_upstream_of(route: &Route, addressee: &Addressee) -> bool {
-    let Some(host) = addressee.host.as_ref().map(HostName::of) else { return false };
-    let mut upstreams = route.upstream.settings.origins.iter().filter(|origin| origin.prefix.is_empty());
+fn is_upstream_of(route: &Route, requested: &RequestedHost) -> bool {
+    let Some(host) = requested.host.as_ref().map(HostName::of) else { return false };
+    let mut upstreams = route.upstream.settings.origins.iter();
     upstreams.any(|origin| {
         let own = HostName::of(&origin.authority);
-        let port = |named: &HostName| named.port.unwrap_or(addressee.default_port);
+        let port = |named: &HostName| named.port.unwrap_or(requested.default_port);
         own.name == host.name && port(&own) == port(&host)
     })
 }

@@ -5,6 +5,7 @@
 
 use std::io::Write;
 
+use crate::hop_by_hop::carries_http;
 use crate::limits::MAX_HEAD;
 
 /// Any line that decides the framing is shorter than this.
@@ -40,7 +41,7 @@ pub(super) struct Targets {
     position: Position,
     /// The start of the line or the whole of the target that an earlier read ended in.
     partial: Vec<u8>,
-    /// Whether the target so far has a slash.
+    /// Whether the target so far has a slash, or is `*`.
     has_path: bool,
 }
 
@@ -56,8 +57,8 @@ impl Targets {
             }
             let end = memchr::memchr3(b' ', b'\r', b'\n', rest);
             let target = &rest[..end.unwrap_or(rest.len())];
-            self.has_path |= target.contains(&b'/');
-            if end.is_none() || !self.partial.is_empty() || needs_a_look(target) {
+            self.has_path |= target.iter().any(|byte| matches!(byte, b'/' | b'*'));
+            if end.is_none() || !self.partial.is_empty() || may_need_escapes(target) {
                 let output = mended.get_or_insert_default();
                 output.extend_from_slice(&input[copied..at]);
                 copied = at + target.len();
@@ -130,7 +131,9 @@ impl Line {
                 let value_of = |name: &[u8]| {
                     text.split_at_checked(name.len()).filter(|(own, _)| own.eq_ignore_ascii_case(name)).map(|it| it.1)
                 };
-                if value_of(b"upgrade:").is_some() {
+                let is_declined =
+                    |protocols| is_whole && str::from_utf8(protocols).is_ok_and(|it| it.split(',').all(carries_http));
+                if !value_of(b"upgrade:").is_none_or(is_declined) {
                     return None;
                 }
                 let length =
@@ -154,7 +157,7 @@ impl Line {
     }
 }
 
-fn needs_a_look(target: &[u8]) -> bool {
+fn may_need_escapes(target: &[u8]) -> bool {
     target.iter().any(|byte| matches!(byte, b'<' | b'>' | b'"' | b'`' | 0x80..))
 }
 
@@ -205,7 +208,7 @@ mod tests {
                 "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n{:X};a=b\r\n{DECOY}\r\n0\r\nT: <\r\n\r\n",
                 DECOY.len()
             ),
-            "Content-Length: 0\r\n\r\n\r\n".into(),
+            "Content-Length: 0\r\nUpgrade: h2c\r\n\r\n\r\n".into(),
         ];
         for seed in 0..300 {
             let (mut rng, mut sent, mut wanted) = (fastrand::Rng::with_seed(seed), Vec::new(), Vec::new());

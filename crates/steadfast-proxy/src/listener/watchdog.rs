@@ -112,8 +112,8 @@ impl Activity {
                 return Alarm::Stalled;
             }
             // An HTTP/2 caller can be asked to leave at any moment. One on HTTP/1.1 is asked in its next response.
-            let can_give_way = begun > 0 && (self.is_http2.load(Relaxed) || rested >= KEEP_ALIVE_IN_A_CROWD);
-            if rested >= KEEP_ALIVE || (can_give_way && !self.has_partial_head() && is_crowded()) {
+            let can_be_closed = begun > 0 && (self.is_http2.load(Relaxed) || rested >= KEEP_ALIVE_IN_A_CROWD);
+            if rested >= KEEP_ALIVE || (can_be_closed && !self.has_partial_head() && is_crowded()) {
                 return Alarm::Expired;
             }
             tokio::time::sleep(TICK).await;

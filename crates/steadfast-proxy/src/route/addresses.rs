@@ -35,7 +35,7 @@ pub(crate) fn has_addresses(headers: &HeaderMap) -> bool {
 }
 
 /// What it takes to turn an upstream's address into one for its caller.
-pub(crate) struct WayBack<'a> {
+pub(crate) struct AddressRewriter<'a> {
     pub(crate) origins: &'a [Origin],
     pub(crate) answered_by: &'a Origin,
     /// Whether the upstream was sent the caller's `Host`. It then stands behind the route, out of the caller's reach.
@@ -46,7 +46,7 @@ pub(crate) struct WayBack<'a> {
     pub(crate) leads_to: &'a dyn Fn(&str, &Origin) -> bool,
 }
 
-impl WayBack<'_> {
+impl AddressRewriter<'_> {
     pub(crate) fn rewrite(&self, headers: &mut HeaderMap) {
         let found: Vec<_> = headers.keys().filter_map(|name| Some((name.clone(), Form::of(name)?))).collect();
         for (name, form) in found {
@@ -103,7 +103,9 @@ impl WayBack<'_> {
     /// What the caller must ask for, so that `origin` is asked for `target`.
     fn way_to(&self, origin: &Origin, target: &str) -> Option<String> {
         let target = without_prefix(target, &origin.prefix)?;
-        (self.leads_to)(target.split(['?', '#']).next().unwrap_or_default(), origin).then_some(target)
+        let path = target.split(['?', '#']).next().unwrap_or_default();
+        let may_leave_prefix = !origin.prefix.is_empty() && path.split('/').any(|segment| segment == "..");
+        (!may_leave_prefix && (self.leads_to)(path, origin)).then_some(target)
     }
 
     /// RFC 8288: each reference stands in angle brackets, outside any quoted parameter.
@@ -129,9 +131,10 @@ impl WayBack<'_> {
         rewritten + rest
     }
 
-    /// As in `5; url=/v1/next`.
+    /// As in `5; url=/v1/next`, or `5; /v1/next`.
     fn refresh(&self, value: &str) -> Option<String> {
-        let (delay, reference) = value.split_at(value.to_ascii_lowercase().find("url=")? + "url=".len());
+        let start = value.to_ascii_lowercase().find("url=").map(|at| at + "url=".len());
+        let (delay, reference) = value.split_at(start.or_else(|| Some(value.find([';', ','])? + 1))?);
         let bare = reference.trim().trim_matches(['"', '\'']);
         Some(format!("{delay}{}", reference.replacen(bare, &self.reference(bare)?, 1)))
     }
@@ -206,7 +209,7 @@ mod tests {
     /// The caller has called `front:7`, by TLS if the route keeps its host. Paths under `/other` go to another route.
     fn rewritten(upstream: &str, keeps_host: bool, name: &'static str, value: &str) -> String {
         let origins = [upstream.parse().unwrap(), "http://replica:81/r".parse().unwrap()];
-        let way_back = WayBack {
+        let rewriter = AddressRewriter {
             origins: &origins,
             answered_by: &origins[0],
             keeps_host,
@@ -214,7 +217,7 @@ mod tests {
             leads_to: &|path, _| !path.starts_with("/other"),
         };
         let mut headers = HeaderMap::from_iter([(HeaderName::from_static(name), value.parse().unwrap())]);
-        way_back.rewrite(&mut headers);
+        rewriter.rewrite(&mut headers);
         headers[name].to_str().unwrap().into()
     }
 
@@ -229,6 +232,7 @@ mod tests {
             ("http://svc/v1", "/v1//elsewhere.test", "http://front:7//elsewhere.test"),
             ("http://svc/v1", "/v10/items", "http://svc/v10/items"),
             ("http://svc/v1", "/v1/other", "http://svc/v1/other"),
+            ("http://svc/v1", "/v1/../login", "http://svc/v1/../login"),
             ("http://svc", "http://svc", "http://front:7/"),
             ("https://svc", "http://svc/a", "http://front:7/a"),
         ] {
@@ -262,6 +266,7 @@ mod tests {
                 r#"<http://svc.test/api/v1/a?b=1,2>; title="\"</api/v1/t>", </api/v1/c>; rel=next, <http://far/>, <"#,
                 r#"<http://front:7/a?b=1,2>; title="\"</api/v1/t>", </c>; rel=next, <http://far/>, <"#,
             ),
+            ("refresh", "0;/api/v1/next", "0;/next"),
             ("refresh", "0; URL='/api/v1/next'", "0; URL='/next'"),
             (
                 "set-cookie",

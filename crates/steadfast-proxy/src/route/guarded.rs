@@ -47,7 +47,11 @@ impl Drop for CallerWatch<'_> {
 }
 
 /// An upstream, as the transport of one guarded request.
-pub(crate) struct GuardedThrough<'a>(pub(crate) Through<'a>, pub(crate) &'a Arc<GuardedRequest>);
+pub(crate) struct GuardedThrough<'a> {
+    pub(crate) through: Through<'a>,
+    pub(crate) guarded: &'a Arc<GuardedRequest>,
+    pub(crate) outlives_caller: bool,
+}
 
 impl<'a> Transport<RequestBody> for GuardedThrough<'a> {
     type Body = ResponseBody;
@@ -55,29 +59,29 @@ impl<'a> Transport<RequestBody> for GuardedThrough<'a> {
     type Future = GuardedAttempt<'a>;
 
     fn send(&mut self, request: Outgoing, endpoint: EndpointId) -> GuardedAttempt<'a> {
-        let Self(Through(upstream), guarded) = *self;
+        let Self { through: Through(upstream), guarded, outlives_caller } = *self;
         let (upload, shared) = (request.body().upload(), guarded.clone());
         guarded.is_sent.store(false, Relaxed);
         let attempt =
             Upstream::attempt(upstream.clone(), request, endpoint, move || shared.is_sent.store(true, Relaxed));
-        let timeout = upstream.policy.settings().timeout;
+        let timeout = if outlives_caller { upstream.policy.settings().timeout } else { Duration::ZERO };
         GuardedAttempt { attempt: Some(attempt), guarded, upload, began: Instant::now(), timeout }
     }
 
     fn failure(&self, error: &SendError) -> Failure {
-        self.0.failure(error)
+        self.through.failure(error)
     }
 
     fn problem(&self, error: &SendError) -> Problem {
-        self.0.problem(error)
+        self.through.problem(error)
     }
 
     fn cause(&self, error: &SendError) -> String {
-        self.0.cause(error)
+        self.through.cause(error)
     }
 
     fn endpoint_name(&self, endpoint: EndpointId) -> Option<String> {
-        self.0.endpoint_name(endpoint)
+        self.through.endpoint_name(endpoint)
     }
 }
 
@@ -88,6 +92,7 @@ pub(crate) struct GuardedAttempt<'a> {
     guarded: &'a Arc<GuardedRequest>,
     upload: Upload<RequestBody>,
     began: Instant,
+    /// How long it may go on by itself, from the end of the request.
     timeout: Duration,
 }
 

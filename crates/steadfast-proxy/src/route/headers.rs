@@ -106,8 +106,8 @@ pub(crate) fn prepare<B>(request: &mut Request<B>, via: &Via) -> Result<(), Prob
     Ok(())
 }
 
-/// At 0 the request is for whatever the caller takes to be the server. A route stands in for its upstream, which
-/// alone can answer, so it is passed on as it is.
+/// RFC 9110 has an intermediary answer for itself at 0. A route passes the request on even then, since its caller takes
+/// it for the service.
 fn count_down_forwards<B>(request: &mut Request<B>) {
     if matches!(*request.method(), Method::OPTIONS | Method::TRACE)
         && let Some(left) = text(request.headers(), &MAX_FORWARDS).and_then(|left| left.parse::<u64>().ok())

@@ -1,4 +1,5 @@
-//! An inbound route: the calls into one service. They are guarded here, and never retried.
+//! An inbound route: the calls into one service. They are guarded here. One that the service may have processed is
+//! never sent again.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -102,7 +103,7 @@ impl InboundSettings {
         (settings.name, settings.max_in_flight) = (self.name.clone(), self.max_in_flight.most_requests());
         (settings.timeout, settings.deadline) = (self.timeout, self.timeout);
         (settings.budget, settings.breaker, settings.hold) = (None, None, self.hold);
-        // One attempt would turn the hold off. A forwarded request is never retried, whatever this says.
+        // One attempt would turn the hold off. No failed request is retried, whatever this says.
         settings.attempts = 2;
         settings
     }
@@ -112,7 +113,7 @@ pub(crate) struct Inbound {
     pub(crate) guard: Guard,
     pub(crate) keys: Option<Front>,
     size: GuardSize,
-    names_caller: bool,
+    adds_forwarded: bool,
     trust_caller: bool,
     /// These keep a copy of a request's body, for an HTTP/2 service may say that it did not process the request.
     copying_rules: Rules,
@@ -121,7 +122,7 @@ pub(crate) struct Inbound {
 }
 
 /// The service's answer or the route's own, and why the service gave none.
-pub(crate) type Forwarded = (Response<Answer<ResponseBody>>, Option<Failure>);
+pub(crate) type Outcome = (Response<Answer<ResponseBody>>, Option<Failure>);
 
 impl Inbound {
     pub(crate) fn new(
@@ -139,7 +140,7 @@ impl Inbound {
             guard: guard.trust_caller(settings.trust_caller),
             keys: settings.idempotency.clone().map(front).transpose()?,
             size: settings.max_in_flight,
-            names_caller: settings.forwarded,
+            adds_forwarded: settings.forwarded,
             trust_caller: settings.trust_caller,
             copying_rules: Rules::default(),
             streaming_rules: Rules::with(|rules| rules.replay_limit = 0)?,
@@ -151,8 +152,8 @@ impl Inbound {
         self.guard.resize(self.size);
     }
 
-    pub(crate) fn name_caller(&self, headers: &mut HeaderMap, peer: Peer) {
-        if self.names_caller {
+    pub(crate) fn add_forwarded(&self, headers: &mut HeaderMap, peer: Peer) {
+        if self.adds_forwarded {
             forwarded::add(headers, peer, self.trust_caller);
         }
     }
@@ -242,18 +243,20 @@ impl Inbound {
         mut request: Request<RequestBody>,
         CallerTimes { deadline, after_body }: CallerTimes,
         refusal: NoWork,
-    ) -> Forwarded {
+    ) -> Outcome {
         let policy = &upstream.policy;
         let rules = if upstream.may_use_http2(request.headers()) { &self.copying_rules } else { &self.streaming_rules };
-        let quiet = rules.may_be_grpc_stream(request.uri().path(), request.headers()).then(|| upstream.longest_quiet());
+        let quiet = upstream.longest_quiet(rules, &request);
         let timeout = quiet.unwrap_or(policy.settings().timeout).min(after_body.unwrap_or(Duration::MAX));
         // The service's calls end a little before its own time does, so that it can still answer.
         let due =
             |from: Instant| from + keep_a_tenth(deadline.map_or(timeout, |deadline| timeout.min(deadline - from)));
         let correlation = self.correlations.open(request.headers_mut(), Some(due(Instant::now())));
-        let call = HttpCall::forwarding(rules, request, deadline, GuardedThrough(Through(upstream), guarded))
-            .due_after_body(after_body)
-            .quiet_for(quiet);
+        // A stream that has no deadline ends by its caller's leaving, and its server must hear of that.
+        let outlives_caller = quiet.is_none() || deadline.is_some();
+        let transport = GuardedThrough { through: Through(upstream), guarded, outlives_caller };
+        let call =
+            HttpCall::forwarding(rules, request, deadline, transport).due_after_body(after_body).quiet_for(quiet);
         let upload = call.upload();
         // The timeout counts from the end of the upload, and so does the time of the calls made for it.
         let follow_upload = async {

@@ -6,7 +6,7 @@ pub(crate) mod addresses;
 pub(crate) mod correlation;
 mod defer;
 pub(crate) mod forwarded;
-mod guarded;
+pub(crate) mod guarded;
 pub(crate) mod headers;
 pub(crate) mod inbound;
 pub(crate) mod outbound;
@@ -19,7 +19,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use http::{Request, Response};
 use steadfast::{Policy, Snapshot};
-use steadfast_http::internal::{Holding, Problem, explain, is_grpc};
+use steadfast_http::internal::{Problem, is_grpc};
 use steadfast_http::{Answer, BoxError, Guard};
 use steadfast_queue::internal::Handle;
 use steadfast_store::internal::Store;
@@ -37,6 +37,7 @@ use crate::open_files::OpenFiles;
 use crate::upstream::Upstream;
 use crate::upstream::connection::RequestBody;
 use crate::upstream::response_body::ResponseBody;
+use crate::upstream::settings::UpstreamSettings;
 
 /// What all the routes of a process share.
 #[derive(Clone, Default)]
@@ -59,9 +60,6 @@ enum Role {
     Inbound(Arc<Inbound>),
     Outbound(Outbound),
 }
-
-/// A response that keeps its guard's slot, if it has one, for as long as its body is being sent.
-pub(crate) type Reply = Response<Holding<Answer<ResponseBody>, Option<Arc<GuardedRequest>>>>;
 
 impl Route {
     /// An outbound route whose failed calls go to `queue`, if it has one. It takes no request before it
@@ -96,7 +94,7 @@ impl Route {
     async fn new(
         role: Role,
         selector: Selector,
-        (upstream, policy): (crate::upstream::settings::UpstreamSettings, steadfast::Settings),
+        (upstream, policy): (UpstreamSettings, steadfast::Settings),
         resources: &Resources,
         predecessor: Option<&Self>,
     ) -> Result<Self, BoxError> {
@@ -169,7 +167,7 @@ impl Route {
     /// Makes a valid request fit for the next hop.
     pub(crate) fn prepare<B>(&self, request: &mut Request<B>, peer: Peer) -> Result<(), Problem> {
         headers::prepare(request, &self.via)?;
-        self.as_inbound().into_iter().for_each(|inbound| inbound.name_caller(request.headers_mut(), peer));
+        self.as_inbound().into_iter().for_each(|inbound| inbound.add_forwarded(request.headers_mut(), peer));
         Ok(())
     }
 
@@ -190,11 +188,4 @@ impl Route {
             (response, slot)
         })
     }
-}
-
-/// The answer to a request that reaches no upstream.
-pub(crate) fn own_answer(problem: &Problem, grpc: bool) -> Reply {
-    let mut response = problem.response(grpc);
-    explain(response.headers_mut(), Some(problem.name));
-    response.map(|body| Holding::new(body, None))
 }

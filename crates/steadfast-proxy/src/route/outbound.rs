@@ -94,11 +94,11 @@ impl Outbound {
     ) -> impl Future<Output = Response<Answer<ResponseBody>>> {
         let times = CallerTimes::of(request.headers()).given(request.body());
         let (context, policy) = (context.within(times.deadline), &upstream.policy);
-        let may_be_stream = self.rules.may_be_grpc_stream(request.uri().path(), request.headers());
+        let quiet = upstream.longest_quiet(&self.rules, &request);
         let call = HttpCall::new(&self.rules, request, context.deadline(), Through(upstream))
             .waiting(waits)
             .due_after_body(times.after_body)
-            .quiet_for(may_be_stream.then(|| upstream.longest_quiet()));
+            .quiet_for(quiet);
         Driver::new(policy, Some(context), call).map(|mut concluded| {
             let stop = concluded.unanswered.as_ref().and_then(|ending| ending.stop);
             if matches!(stop, Some(Stop::BreakerOpen | Stop::Unavailable | Stop::HoldFull)) {
@@ -109,6 +109,7 @@ impl Outbound {
             if has(concluded.response.headers(), &RELEASE_KEY) {
                 concluded.response.headers_mut().remove(RELEASE_KEY);
             }
+            concluded.response.body_mut().passed_mut().into_iter().for_each(|body| body.drops_release_key = true);
             ResponseBody::conclude(concluded)
         })
     }

@@ -10,7 +10,8 @@ use http::header::{HOST, UPGRADE};
 use http::{HeaderMap, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use steadfast::internal::EndpointId;
-use steadfast_http::internal::{Failure, Problem, Transport, has, is_grpc};
+use steadfast_http::internal::{Failure, Problem, Transport, Upload, has, is_grpc, retry_count};
+use tokio::time::Instant;
 
 use super::connection::{Connection, Outgoing, RequestBody};
 use super::endpoint::Endpoint;
@@ -22,9 +23,10 @@ use super::{Upstream, framing};
 use crate::hop_by_hop;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// How often a request is sent again, within one attempt, after a GOAWAY has said that it was not processed. A server
-/// that ends each connection after a few requests can say so to the same one several times.
-const RESENDS_AFTER_GOAWAY: u32 = 10;
+/// A server that ends each connection after a few requests can leave the same one unprocessed many times. After this
+/// many, there is a pause before each further try.
+const PROMPT_RESENDS: u32 = 10;
+const RESEND_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) type Attempt<'a> = BoxFuture<'a, Result<Response<ResponseBody>, SendError>>;
 
@@ -47,7 +49,7 @@ impl<'a> Transport<RequestBody> for Through<'a> {
     fn problem(&self, SendError { failure, cause }: &SendError) -> Problem {
         let mut problem = failure.problem();
         // These are not retried, so nothing else says why they happened.
-        if matches!(failure, Failure::Certificate | Failure::BadAnswer) {
+        if matches!(failure, Failure::Certificate | Failure::BadAnswer | Failure::Other) {
             problem.detail = format!("{} ({cause})", problem.detail).into();
             tracing::warn!(target: "steadfast", dependency = self.0.policy.settings().name, "{}", problem.detail);
         }
@@ -82,10 +84,25 @@ impl Upstream {
         }
     }
 
+    /// On an inbound route the count is the caller's own.
+    fn is_retry(&self, headers: &HeaderMap) -> bool {
+        !self.keeps_host && retry_count(headers) > 0
+    }
+
     /// Aims a request at an endpoint.
     fn address(&self, request: &mut Outgoing, id: EndpointId) -> Result<Arc<Endpoint>, SendError> {
         let endpoint = self.endpoint(id).ok_or_else(|| SendError::new(Failure::Dns, "the name has no address"))?;
         let origin = &endpoint.origin;
+        // The upstream that a reload has brought in need not share keys with the one that may have had this write.
+        if !request.method().is_idempotent()
+            && !self.settings.origins.contains(origin)
+            && self.is_retry(request.headers())
+        {
+            return Err(SendError::new(
+                Failure::Other,
+                "the upstream has changed since an attempt that may have taken effect",
+            ));
+        }
         *request.uri_mut() = origin.target(std::mem::take(request.uri_mut())).ok_or_else(unsendable)?;
         if !self.keeps_host || !request.headers().contains_key(HOST) {
             request.headers_mut().insert(HOST, origin.host_header.clone());
@@ -109,7 +126,8 @@ impl Upstream {
         };
         let protocol = upstream.borrow().protocol(&endpoint.origin, request.headers());
         Box::pin(async move {
-            let (upstream, mut resends): (&Arc<Self>, _) = (upstream.borrow(), 0);
+            let upstream: &Arc<Self> = upstream.borrow();
+            let (mut resends, mut refused_at) = (0, None);
             loop {
                 let pooled = endpoint.pool.take(protocol);
                 let is_reused = pooled.is_some();
@@ -119,24 +137,31 @@ impl Upstream {
                 };
                 let is_http2 = matches!(connection, Connection::Http2(_));
                 framing::frame(&mut request, &endpoint.origin, is_http2).ok_or_else(unsendable)?;
-                let spare = is_http2.then(|| Box::new((copy_of_head(&request), request.body().upload())));
+                let spare = is_http2.then(|| Spare::of(&request));
                 on_sending();
                 let mut failed = match connection.send(request).await {
                     Ok(response) => return upstream.receive(response, connection, endpoint),
                     Err(failed) => failed,
                 };
-                let unsent = failed.take_message();
+                let mut unsent = failed.take_message();
                 let failure = if unsent.is_some() { Failure::NotSent } else { Failure::Lost };
                 let error = SendError::caused_by(failure, connection.ended_by().unwrap_or(failed.error()));
+                if let Some(unsent) = unsent.take_if(|_| is_reused && !is_http2) {
+                    request = unsent;
+                    continue;
+                }
+                let first_refused_at = *refused_at.get_or_insert_with(Instant::now);
                 // A stream that is refused on a connection which goes on may be a sign of overload.
-                let most_resends = if connection.is_usable() { 1 } else { RESENDS_AFTER_GOAWAY };
-                let may_resend = is_http2 && error.failure == Failure::NotSent && resends < most_resends;
-                request = match (unsent, spare) {
-                    (Some(unsent), _) if is_reused || may_resend => unsent,
-                    (None, Some(spare)) if may_resend && !spare.1.is_used_up() => spare.0.map(|()| spare.1.replay()),
-                    _ => return Err(error),
+                let may_resend = match connection.is_usable() {
+                    true => resends == 0,
+                    false => first_refused_at.elapsed() < upstream.connect_timeout() / 2,
                 };
-                resends += u32::from(may_resend);
+                let spare = spare.filter(|_| may_resend && error.failure == Failure::NotSent);
+                request = spare.and_then(|spare| unsent.or_else(|| spare.into_request())).ok_or(error)?;
+                resends += 1;
+                if resends > PROMPT_RESENDS {
+                    tokio::time::sleep(RESEND_PAUSE).boxed().await;
+                }
             }
         })
     }
@@ -172,9 +197,22 @@ impl Upstream {
     }
 }
 
-fn copy_of_head(request: &Outgoing) -> Request<()> {
-    let mut copy = Request::new(());
-    (*copy.method_mut(), *copy.uri_mut()) = (request.method().clone(), request.uri().clone());
-    (*copy.version_mut(), *copy.headers_mut()) = (request.version(), request.headers().clone());
-    copy
+/// What it takes to make a request again once HTTP/2 has taken it.
+struct Spare {
+    head: Request<()>,
+    body: Upload<RequestBody>,
+}
+
+impl Spare {
+    fn of(request: &Outgoing) -> Box<Self> {
+        let mut head = Request::new(());
+        (*head.method_mut(), *head.uri_mut()) = (request.method().clone(), request.uri().clone());
+        (*head.version_mut(), *head.headers_mut()) = (request.version(), request.headers().clone());
+        Box::new(Self { head, body: request.body().upload() })
+    }
+
+    /// There is none if the body was too large to keep.
+    fn into_request(self) -> Option<Outgoing> {
+        (!self.body.is_used_up()).then(|| self.head.map(|()| self.body.replay()))
+    }
 }

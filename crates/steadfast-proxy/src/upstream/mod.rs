@@ -20,9 +20,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use http::Request;
 use parking_lot::RwLock;
 use steadfast::Policy;
 use steadfast::internal::EndpointId;
+use steadfast_http::Rules;
 use steadfast_http::internal::TlsError;
 use tokio::time::{Instant, sleep};
 
@@ -76,18 +78,21 @@ impl Upstream {
 
     /// Makes its settings those of the policy and the endpoints that it shares with its predecessors.
     pub(crate) fn take_over(&self) {
-        self.policy.take_over();
         let addresses_of = |origin: &Origin| match self.first_addresses.iter().find(|(new, _)| new == origin) {
             Some((_, addresses)) => addresses.clone(),
             None => self.addresses_of(origin),
         };
         let resolved: Vec<_> = self.settings.origins.iter().map(|origin| (origin, addresses_of(origin))).collect();
         self.set_addresses(&resolved);
+        // Last, so that a hold which is turned off first sends its calls to any new upstream.
+        self.policy.take_over();
     }
 
-    /// How long a gRPC stream may take to begin, which is as long as it may be silent later.
-    pub(crate) fn longest_quiet(&self) -> Duration {
-        self.settings.idle_timeout.max(self.policy.settings().deadline)
+    /// If a request may begin a gRPC stream, how long that may take, which is as long as it may be silent later.
+    pub(crate) fn longest_quiet<B>(&self, rules: &Rules, request: &Request<B>) -> Option<Duration> {
+        let may_be_stream =
+            self.settings.grpc_streams && rules.may_be_grpc_stream(request.uri().path(), request.headers());
+        may_be_stream.then(|| self.settings.idle_timeout.max(self.policy.settings().deadline))
     }
 
     pub(crate) fn endpoint_name(&self, id: EndpointId) -> Option<String> {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
-use steadfast_http::internal::{Concluded, Upload, causes, is_stream_reset, unavailable_trailers};
+use steadfast_http::internal::{Concluded, RELEASE_KEY, Upload, causes, is_stream_reset, unavailable_trailers};
 use steadfast_http::{Answer, BoxError};
 use tokio::time::{Instant, Sleep};
 
@@ -30,6 +30,8 @@ pub(crate) struct ResponseBody {
     silence: Option<Pin<Box<Sleep>>>,
     /// Whether the loss of the upstream is told in gRPC's trailers. A reset would read as INTERNAL.
     pub(crate) ends_as_grpc: bool,
+    /// Whether `Steadfast-Release-Key` is taken out of its trailers.
+    pub(crate) drops_release_key: bool,
 }
 
 impl ResponseBody {
@@ -42,6 +44,7 @@ impl ResponseBody {
             upload: Upload::default(),
             silence: None,
             ends_as_grpc: false,
+            drops_release_key: false,
         }
     }
 
@@ -95,12 +98,15 @@ impl Body for ResponseBody {
             connection.drive(cx);
             polled = Pin::new(body).poll_frame(cx);
         }
-        let Poll::Ready(frame) = polled else {
+        let Poll::Ready(mut frame) = polled else {
             return this
                 .poll_silence(cx)
                 .map(|()| Some(this.break_off("the upstream was silent for idle_timeout".into())));
         };
         this.silence = None;
+        if let (Some(Ok(frame)), true) = (&mut frame, this.drops_release_key) {
+            frame.trailers_mut().and_then(|trailers| trailers.remove(RELEASE_KEY));
+        }
         if frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers)) {
             this.body = None;
         }

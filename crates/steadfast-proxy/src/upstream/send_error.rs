@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use steadfast_http::internal::{Failure, causes, is_bad_certificate, is_shortage, is_unprocessed};
+use steadfast_http::internal::{Failure, causes, in_words, is_bad_certificate, is_shortage, is_unprocessed};
 
 #[derive(Clone, Debug)]
 pub(crate) struct SendError {
@@ -22,7 +22,7 @@ impl SendError {
             None if failure == Failure::Connect && is_shortage(error) => Failure::Shortage,
             None => failure,
         };
-        Self { failure, cause: causes(error).last().unwrap_or(error).to_string() }
+        Self { failure, cause: in_words(error) }
     }
 }
 

@@ -22,13 +22,22 @@ pub struct UpstreamSettings {
     pub resolve: Option<Duration>,
     /// The longest silence within a body or a tunnel.
     pub idle_timeout: Duration,
+    /// Whether a gRPC call may be a stream, whose headers can take as long as `idle_timeout`.
+    pub grpc_streams: bool,
 }
 
 impl UpstreamSettings {
     /// The defaults for these URLs.
     pub fn new(origins: Vec<Origin>) -> Self {
         let idle_timeout = Duration::from_secs(300);
-        Self { origins, protocol: Protocol::Auto, tls: TlsFiles::default(), resolve: None, idle_timeout }
+        Self {
+            origins,
+            protocol: Protocol::Auto,
+            tls: TlsFiles::default(),
+            resolve: None,
+            idle_timeout,
+            grpc_streams: true,
+        }
     }
 
     /// Checks the values, and that the TLS files can be used.

@@ -10,8 +10,8 @@ use reqwest::{Client, RequestBuilder};
 use steadfast::InvalidSetting;
 use steadfast_http::Rules;
 use steadfast_http::internal::{
-    Failure, IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, reqwest_failure,
-    retry_after,
+    Failure, IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, in_words,
+    reqwest_failure, retry_after,
 };
 use tokio::time::{Instant, timeout_at};
 use url::Url;
@@ -193,7 +193,7 @@ fn unanswered(error: &reqwest::Error, has_destination: bool) -> Report {
         return Report::new(Ending::Unsendable, "its content_type or its url cannot be sent");
     }
     let ending = if reqwest_failure(error).never_left() { Ending::Unavailable } else { Ending::Unknown };
-    Report::new(ending, &causes(error).last().unwrap_or(error).to_string())
+    Report::new(ending, &in_words(error))
 }
 
 #[cfg(test)]

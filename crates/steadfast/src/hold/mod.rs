@@ -66,7 +66,7 @@ pub(crate) struct Hold {
     pace: Pace,
     traffic: Traffic,
     places: Place,
-    /// The process is shutting down, so no call may wait for an absent dependency.
+    /// The process is shutting down or the hold has been turned off, so no call may wait for an absent dependency.
     is_closed: bool,
     pub(crate) holds: u64,
     pub(crate) change: Option<Change>,
@@ -91,7 +91,7 @@ impl Hold {
     /// A wait that has begun keeps its end.
     pub(crate) fn retune(&mut self, settings: HoldSettings) {
         self.credit.resize(settings.duration);
-        self.settings = settings;
+        (self.settings, self.is_closed) = (settings, false);
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -120,7 +120,7 @@ impl Hold {
         }
     }
 
-    /// Ends the wait for an absent dependency, now and for good. A release goes on.
+    /// Ends the wait for an absent dependency, and lets no other begin. A release goes on.
     pub(crate) fn close(&mut self) {
         self.is_closed = true;
     }

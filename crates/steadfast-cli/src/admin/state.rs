@@ -9,13 +9,13 @@ use super::status::{Latest, Status};
 use crate::overview::{Overview, Snapshot};
 
 #[derive(Clone)]
-pub(crate) struct Board {
+pub(crate) struct AdminState {
     pub(crate) overview: Arc<Overview>,
     pub(super) history: Arc<History>,
     latest: Arc<Latest>,
 }
 
-impl Board {
+impl AdminState {
     pub(crate) fn new(overview: Arc<Overview>) -> Self {
         Self { overview, history: Arc::default(), latest: Arc::default() }
     }
@@ -25,8 +25,8 @@ impl Board {
     }
 }
 
-impl FromRef<Board> for Arc<Snapshot> {
-    fn from_ref(board: &Board) -> Self {
-        board.overview.snapshot()
+impl FromRef<AdminState> for Arc<Snapshot> {
+    fn from_ref(state: &AdminState) -> Self {
+        state.overview.snapshot()
     }
 }
