@@ -2,7 +2,8 @@
 
 use crate::config::Config;
 
-const PROCESS: usize = 24;
+/// For lookups of names, and for reading the config and the certificates.
+const PROCESS: usize = 16;
 const THREAD: usize = 4;
 /// Its socket, and the connection that waits there for a file.
 const LISTENER: usize = 2;
@@ -19,13 +20,25 @@ pub(super) struct FileShares {
     wanted_by_queues: usize,
 }
 
+/// The process's limit on open files.
+pub(super) fn limit() -> std::io::Result<usize> {
+    Ok(rlimit::Resource::NOFILE.get_soft()?.try_into().unwrap_or(usize::MAX))
+}
+
+/// The files that count against `limit` now. A process can have been handed many by whatever started it.
+pub(super) fn open_now(limit: usize) -> usize {
+    let numbers = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    numbers.filter_map(|file| file.file_name().to_str()?.parse::<usize>().ok()).filter(|&number| number < limit).count()
+}
+
 impl FileShares {
-    pub(super) fn of(config: &Config, threads: usize, limit: usize) -> Self {
+    pub(super) fn of(config: &Config, threads: usize, open_at_start: usize, limit: usize) -> Self {
         let addresses =
             config.outbound.iter().map(|it| it.value.listen).chain(config.inbound.iter().map(|it| it.value.listen));
         let ports = std::collections::HashSet::<_>::from_iter(addresses).len();
         let databases = config.needed_store().iter().count() + config.sinks.len();
-        let fixed = PROCESS
+        let fixed = open_at_start
+            + PROCESS
             + threads * THREAD
             + (ports + 1) * LISTENER
             + databases * DATABASE

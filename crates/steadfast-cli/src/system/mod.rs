@@ -48,6 +48,7 @@ impl System {
     /// Nothing is served until every port is bound. The receiver has the admin listener's requests for a reload.
     pub(crate) async fn start(config: &Config) -> Result<(Self, mpsc::Receiver<ReloadRequest>), Exit> {
         let ((reload_requests, requests), resources) = (mpsc::channel(MAX_RELOAD_REQUESTS), Resources::default());
+        let files_open_at_start = file_shares::open_now(file_shares::limit()?);
         let overview = Arc::new(Overview {
             snapshot: Default::default(),
             components: Default::default(),
@@ -60,6 +61,7 @@ impl System {
         let (inbound_and_workers, outbound_calls, give_up) = Default::default();
         let process = ProcessState {
             resources,
+            files_open_at_start,
             admin_state: AdminState::new(overview.clone()),
             inbound_and_workers,
             outbound_calls,

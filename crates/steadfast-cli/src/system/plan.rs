@@ -11,7 +11,7 @@ use steadfast_proxy::Resources;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::file_shares::FileShares;
+use super::file_shares::{self, FileShares};
 use super::listeners::{AdminPart, ListenerPart, ListenerSettings};
 use super::routes::{RoutePart, RouteSettings};
 use super::sockets::Sockets;
@@ -27,6 +27,7 @@ use crate::overview::Snapshot;
 /// What outlives every plan.
 pub(super) struct ProcessState {
     pub(super) resources: Resources,
+    pub(super) files_open_at_start: usize,
     pub(super) admin_state: AdminState,
     /// The connections to inbound routes, and the tasks of the queues and the sinks.
     pub(super) inbound_and_workers: TaskTracker,
@@ -53,8 +54,8 @@ pub(crate) struct Plan {
 impl Plan {
     /// What must run for `config`, given that this plan is running.
     pub(super) async fn next(&self, config: &Config, process: &ProcessState) -> Result<Self, Exit> {
-        let limit = rlimit::Resource::NOFILE.get_soft()?.try_into().unwrap_or(usize::MAX);
-        let files = FileShares::of(config, process.admin_state.overview.workers.threads(), limit);
+        let threads = process.admin_state.overview.workers.threads();
+        let files = FileShares::of(config, threads, process.files_open_at_start, file_shares::limit()?);
         let mut new = Self { drain: config.drain, warnings: check::warnings(config), files, ..Self::default() };
         // A reload that cannot have its ports must not migrate a store. A start binds them last, so that no probe
         // finds them open during a long migration.

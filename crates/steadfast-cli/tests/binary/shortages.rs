@@ -18,8 +18,10 @@ const BUDGET: u64 = 64 << 20;
 
 async fn with_256_files(config: &str) -> Steadfast {
     let folder = Folder::with_config(&format!("admin = '127.0.0.1:0'\nthreads = 2\n{config}"));
-    let mut command = tokio::process::Command::new("sh");
-    command.args(["-c", "ulimit -n 256 && exec \"$0\" run", &binary()]).current_dir(folder.path("")).kill_on_drop(true);
+    let mut command = tokio::process::Command::new("bash");
+    // Some of them are taken before it starts, as they are under a careless supervisor.
+    let start = "ulimit -n 256 && for _ in {1..30}; do exec {file}</dev/null; done && exec \"$0\" run";
+    command.args(["-c", start, &binary()]).current_dir(folder.path("")).kill_on_drop(true);
     folder.start(command).await
 }
 
@@ -65,6 +67,7 @@ async fn clients_that_idle_or_say_nothing_shut_out_neither_health_checks_nor_oth
     assert_eq!(get(&steadfast.url).await.status, 200);
     let _silent = join_all((0..1000).map(|_| begin(&steadfast.url, b""))).await;
     assert_eq!(get(&steadfast.admin("/healthz")).await.status, 200);
+    assert!(!steadfast.log().contains("Too many open files"), "{}", steadfast.log());
 }
 
 #[tokio::test]
