@@ -1,6 +1,7 @@
 //! Shares out the limit on open files, so that a crowd of callers cannot take the files that serving them needs.
 //!
 //! Some files are kept back for the rest of the process. Half of the others are for callers, and half for upstreams.
+//! Most callers are idle at any moment, so further ones may borrow from the upstreams while those have plenty.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,6 +11,8 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 /// The most connections to one listener.
 const MAX_PER_LISTENER: usize = 32_768;
+/// Callers borrow none of the last so many free files of the upstreams. It is twice a route's default `max_in_flight`.
+const NEVER_LENT: usize = 2048;
 /// A higher limit counts as this one.
 const MAX_FILES: usize = 1 << 20;
 
@@ -34,7 +37,9 @@ pub struct CallerCount {
 
 #[derive(Clone, Copy, Debug)]
 struct Shares {
+    /// Without those that have borrowed.
     callers: CallerCount,
+    borrowers: usize,
     listeners: usize,
     upstreams: usize,
 }
@@ -57,6 +62,7 @@ impl Default for OpenFiles {
         Self {
             shares: Mutex::new(Shares {
                 callers: CallerCount { connections: 0, limit: half },
+                borrowers: 0,
                 listeners: 1,
                 upstreams: half,
             }),
@@ -86,7 +92,11 @@ impl OpenFiles {
 
     /// The callers at present.
     pub fn callers(&self) -> CallerCount {
-        self.shares.lock().callers
+        let Shares { callers, borrowers, upstreams, .. } = *self.shares.lock();
+        CallerCount {
+            connections: callers.connections + borrowers,
+            limit: callers.limit + upstreams.saturating_sub(NEVER_LENT),
+        }
     }
 
     /// Waits until the listener whose connections `held` counts may have one more.
@@ -94,21 +104,29 @@ impl OpenFiles {
         let mut waiting = None;
         loop {
             let caller_left = self.caller_left.notified();
-            let limit = {
-                let mut shares = self.shares.lock();
-                if shares.admits(held.load(Relaxed)) {
-                    shares.callers.connections += 1;
-                    held.fetch_add(1, Relaxed);
-                    return CallerFile { files: self.clone(), held: held.clone() };
-                }
-                shares.callers.limit
-            };
+            if let Some(file) = self.try_for_caller(held) {
+                return file;
+            }
             waiting.get_or_insert_with(|| {
-                tracing::warn!(target: "steadfast", limit, "too many callers are connected, so new ones wait; raise the limit on open files");
+                tracing::warn!(target: "steadfast", "too many callers are connected, so new ones wait; raise the limit on open files");
                 Waiting::among(&self.waiting_callers)
             });
             caller_left.await;
         }
+    }
+
+    fn try_for_caller(self: &Arc<Self>, held: &Arc<AtomicUsize>) -> Option<CallerFile> {
+        let (mut shares, mut borrowed) = (self.shares.lock(), None);
+        if shares.admits(held.load(Relaxed)) {
+            shares.callers.connections += 1;
+        } else if held.load(Relaxed) < MAX_PER_LISTENER && self.for_upstreams.available_permits() > NEVER_LENT {
+            borrowed = Some(self.for_upstreams.clone().try_acquire_owned().ok()?);
+            shares.borrowers += 1;
+        } else {
+            return None;
+        }
+        held.fetch_add(1, Relaxed);
+        Some(CallerFile { files: self.clone(), held: held.clone(), borrowed })
     }
 
     /// Whether a caller waits for a file, so that those who have one should not keep it between requests.
@@ -141,12 +159,16 @@ impl OpenFiles {
 pub(crate) struct CallerFile {
     files: Arc<OpenFiles>,
     held: Arc<AtomicUsize>,
+    borrowed: Option<OwnedSemaphorePermit>,
 }
 
 impl Drop for CallerFile {
     fn drop(&mut self) {
         self.held.fetch_sub(1, Relaxed);
-        self.files.shares.lock().callers.connections -= 1;
+        match self.borrowed.take() {
+            Some(_) => self.files.shares.lock().borrowers -= 1,
+            None => self.files.shares.lock().callers.connections -= 1,
+        }
         self.files.caller_left.notify_waiters();
     }
 }
@@ -172,9 +194,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn callers_borrow_from_the_upstreams_only_what_those_can_spare_and_give_it_back() {
+        for (limit, most) in [(256, 128), (20_000, 20_000 - NEVER_LENT)] {
+            let (files, held) = (Arc::<OpenFiles>::default(), Arc::default());
+            files.divide(limit, 0, 1);
+            let callers: Vec<_> = std::iter::from_fn(|| files.try_for_caller(&held)).collect();
+            assert_eq!([callers.len(), files.callers().connections, files.callers().limit], [most; 3]);
+            drop(callers);
+            assert_eq!((files.callers().connections, files.for_upstreams.available_permits()), (0, limit / 2));
+        }
+    }
+
+    #[test]
     fn a_crowd_at_one_listener_leaves_room_at_the_others_and_all_stay_within_the_limit() {
         for listeners in 1..8 {
-            let mut shares = Shares { callers: CallerCount { connections: 0, limit: 100 }, listeners, upstreams: 100 };
+            let mut shares =
+                Shares { callers: CallerCount { connections: 0, limit: 100 }, borrowers: 0, listeners, upstreams: 100 };
             for _ in 0..listeners {
                 let mut held = 0;
                 while shares.admits(held) {
