@@ -48,6 +48,9 @@ pub struct Queue {
     pub kafka: Vec<(String, String)>,
     #[doc(hidden)]
     pub tls: TlsFiles,
+    /// The idle connections are closed whenever this many have been opened.
+    #[doc(hidden)]
+    pub most_connections: usize,
 }
 
 /// What follows an attempt that timed out, broke off, lost its lease, or got a gateway's 502 or 504.
@@ -82,6 +85,7 @@ impl From<&str> for Queue {
             keep_done: 24 * hour,
             kafka: Vec::new(),
             tls: TlsFiles::default(),
+            most_connections: usize::MAX,
         }
     }
 }

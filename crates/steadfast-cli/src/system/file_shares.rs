@@ -1,5 +1,7 @@
 //! How many open files the rest of the process needs, before callers and upstreams share what is left.
 
+use steadfast_queue::Queue;
+
 use crate::config::Config;
 
 /// For lookups of names, and for reading the config and the certificates.
@@ -18,6 +20,8 @@ pub(super) struct FileShares {
     /// What the queues have of that, and what their `concurrency` comes to.
     for_queues: usize,
     wanted_by_queues: usize,
+    /// What each queue has beyond that, for its idle connections.
+    idle_per_queue: usize,
 }
 
 /// The process's limit on open files.
@@ -44,14 +48,18 @@ impl FileShares {
             + databases * DATABASE
             + config.sinks.len() * KAFKA_CLIENTS;
         let wanted_by_queues = config.queues.iter().map(|queue| queue.concurrency as usize).sum::<usize>();
+        let idle_per_queue = (limit / 16).checked_div(config.queues.len()).unwrap_or(0);
+        let idle = idle_per_queue * config.queues.len();
         // With no routes, the only callers are the admin listener's.
-        let free = limit.saturating_sub(fixed);
+        let free = limit.saturating_sub(fixed + idle);
         let for_queues = wanted_by_queues.min(if ports == 0 { free - free / 8 } else { free / 2 });
-        Self { limit, kept_back: fixed + for_queues, for_queues, wanted_by_queues }
+        Self { limit, kept_back: fixed + idle + for_queues, for_queues, wanted_by_queues, idle_per_queue }
     }
 
     /// Each attempt takes a file, so a queue that went beyond its share would leave none for its own store.
-    pub(super) fn concurrency(&self, wanted: u32) -> u32 {
-        ((wanted as usize).saturating_mul(self.for_queues) / self.wanted_by_queues.max(1)).max(1) as u32
+    pub(super) fn fit(&self, queue: &mut Queue) {
+        let share = (queue.concurrency as usize).saturating_mul(self.for_queues) / self.wanted_by_queues.max(1);
+        queue.concurrency = share.max(1) as u32;
+        queue.most_connections = share.max(1) + self.idle_per_queue.max(1);
     }
 }

@@ -65,8 +65,7 @@ impl Plan {
         if let Some(wanted) = config.needed_store() {
             let store = StorePart::plan(wanted, self.store.as_ref(), &process.admin_state.overview).await?;
             for queue in &config.queues {
-                let wanted = (queue, files.concurrency(queue.concurrency));
-                let queue = QueuePart::plan(wanted, &store, &self.queues, &process.give_up)?;
+                let queue = QueuePart::plan(queue, &files, &store, &self.queues, &process.give_up)?;
                 new.warnings.extend(queue.warning(files.limit));
                 new.queues.push(queue);
             }

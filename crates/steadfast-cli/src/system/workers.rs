@@ -11,6 +11,7 @@ use steadfast_queue::internal::{Deliver, Handle};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
+use super::file_shares::FileShares;
 use super::store::StorePart;
 use super::supervisor::Component;
 use crate::check;
@@ -57,9 +58,10 @@ pub(super) struct QueuePart {
 }
 
 impl QueuePart {
-    /// A new one gets no more than `concurrency`. One that has not changed keeps what it has.
+    /// A new one gets no more than its share of `files`. One that has not changed keeps what it has.
     pub(super) fn plan(
-        (wanted, concurrency): (&Queue, u32),
+        wanted: &Queue,
+        files: &FileShares,
         store: &Arc<StorePart>,
         old: &[Arc<Self>],
         give_up: &CancellationToken,
@@ -73,7 +75,7 @@ impl QueuePart {
             return Ok(old.clone());
         }
         let (mut queue, deliver) = steadfast_kafka::internal::with_sender(wanted.clone());
-        queue.concurrency = concurrency;
+        files.fit(&mut queue);
         Ok(Arc::new(Self {
             name: format!("queue.{}", wanted.name),
             settings: wanted.clone(),

@@ -198,8 +198,12 @@ impl Steadfast {
         answer
     }
 
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub(crate) async fn signal(&self, name: &str) {
-        let pid = self.child.id().unwrap();
+        let pid = self.pid();
         assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {pid}")).status().await.unwrap().success());
     }
 
@@ -214,13 +218,13 @@ impl Steadfast {
 
     #[cfg(target_os = "linux")]
     pub(crate) fn threads_named(&self, name: &str) -> usize {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id().unwrap())).unwrap().flatten();
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
         threads.filter(|it| std::fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim() == name)).count()
     }
 
     #[cfg(target_os = "linux")]
     pub(crate) fn peak_mib(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
     }
 }

@@ -80,7 +80,7 @@ async fn the_streams_of_http_2_callers_wait_for_files_as_connections_do() {
 }
 
 #[tokio::test]
-async fn a_job_that_finds_no_file_spends_no_attempt_and_blames_nobody() {
+async fn a_queue_stays_within_its_share_of_the_files() {
     let service = Server::start(|_| Reply::status(200).after(ms(1000)));
     let db = Db::sqlite();
     let worker = with_256_files(&crate::queues::config(
@@ -101,7 +101,26 @@ async fn a_job_that_finds_no_file_spends_no_attempt_and_blames_nobody() {
     let rows: Vec<_> = receivers.iter().map(|receiver| format!("('hooks', 'job', '{}')", receiver.url)).collect();
     db.execute(&format!("INSERT INTO steadfast_outbox (queue, payload, url) VALUES {}", rows.join(", "))).await;
     until_there_are(&worker, "done", 1000).await;
-    assert!(worker.log().contains("a job waits, because") && !worker.log().contains("a receiver takes no jobs"));
+    assert!(!worker.log().contains("a receiver takes no jobs"));
+    assert_eq!(db.number("SELECT max(attempts) FROM steadfast_outbox").await, 1);
+    let callers = [(); 4].map(|()| Client::http1());
+    for caller in &callers {
+        assert_eq!(caller.send(Request::get(worker.admin("/healthz")), "").await.status, 200);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_job_that_finds_no_file_spends_no_attempt_and_blames_nobody() {
+    let (service, db) = (Server::statuses(&[200]), Db::sqlite());
+    let worker = with_256_files(&crate::queues::config(&db, &format!("{}/hook", service.url), "attempts = 1")).await;
+    let allow_files = |files| rlimit::prlimit(worker.pid() as _, rlimit::Resource::NOFILE, Some((files, 256)), None);
+    allow_files(3).unwrap();
+    db.execute(&crate::queues::backlog(20, "NULL")).await;
+    worker.logs("a job waits, because").await;
+    allow_files(256).unwrap();
+    until_there_are(&worker, "done", 20).await;
+    assert!(!worker.log().contains("a receiver takes no jobs"));
     assert_eq!(db.number("SELECT max(attempts) FROM steadfast_outbox").await, 1);
 }
 

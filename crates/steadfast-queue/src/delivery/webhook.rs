@@ -1,6 +1,7 @@
 //! Delivery by HTTP.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -14,6 +15,7 @@ use steadfast_http::internal::{
     reqwest_failure, retry_after,
 };
 use tokio::time::{Instant, timeout_at};
+use tower::util::MapRequestLayer;
 use url::Url;
 
 use super::address::{NOWHERE, PRIVATE, TWO_RECEIVERS, header_map, is_public, parse_headers, parse_url};
@@ -35,6 +37,9 @@ pub(crate) struct Sender {
     allow_private: bool,
     /// One that reaches any address, and one that reaches only public ones.
     clients: TlsWatch<[Client; 2]>,
+    /// How many connections those have opened. They cannot tell how many of them are still open.
+    connects: Arc<AtomicUsize>,
+    most_connections: usize,
 }
 
 /// Checks the addresses that are connected to, so a name cannot pass a check and then resolve to something else.
@@ -68,13 +73,19 @@ impl Sender {
                 "is empty, so nothing would be signed; give it a value or remove it",
             ));
         }
-        let connect_timeout = queue.connect_timeout();
+        let (connect_timeout, connects) = (queue.connect_timeout(), Arc::new(AtomicUsize::new(0)));
+        let counter = connects.clone();
+        let count_connects = MapRequestLayer::new(move |target| {
+            counter.fetch_add(1, Relaxed);
+            target
+        });
         let clients = TlsWatch::new(queue.tls.clone(), move |files: &TlsFiles| {
             let mut tls = files.client()?;
             tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
             let builder = || {
                 let builder = Client::builder().tls_backend_preconfigured(tls.clone()).connect_timeout(connect_timeout);
                 builder
+                    .connector_layer(count_connects.clone())
                     .no_proxy()
                     .redirect(reqwest::redirect::Policy::none())
                     .retry(reqwest::retry::never())
@@ -92,6 +103,8 @@ impl Sender {
             rules: queue.rules()?,
             timeout: queue.timeout,
             allow_private: queue.allow_private,
+            connects,
+            most_connections: queue.most_connections,
             clients: clients.map_err(|error| InvalidSetting::new("tls", format!("file {error}")))?,
         })
     }
@@ -104,12 +117,14 @@ impl Sender {
         if let Some(Err(why)) = delivery.destination.as_ref().map(|destination| destination.parse(true)) {
             return Report::new(Ending::Unavailable, &format!("its destination's {why}"));
         }
+        if self.connects.load(Relaxed) >= self.most_connections {
+            self.close_idle_connections();
+        }
         let mut response = match self.request(delivery).map(RequestBuilder::send) {
             Ok(sending) => match sending.await {
                 Ok(response) => response,
                 Err(error) if reqwest_failure(&error) == Failure::Shortage => {
-                    // The idle connections to many receivers may be what has taken the files.
-                    self.clients.renew();
+                    self.close_idle_connections();
                     return Report::shortage();
                 }
                 Err(error) => return unanswered(&error.without_url(), has_destination),
@@ -128,6 +143,12 @@ impl Sender {
         let answer = if ending == Ending::Delivered { "".into() } else { String::from_utf8_lossy(&answer) };
         let least_delay = retry_after(headers, SystemTime::now()).unwrap_or_default();
         Report::new(ending, &answer).with_status(status.as_u16()).retry_after(least_delay)
+    }
+
+    /// Each receiver leaves an idle connection, and there can be more receivers than the process has files.
+    fn close_idle_connections(&self) {
+        self.connects.store(0, Relaxed);
+        self.clients.renew();
     }
 
     fn request(&self, delivery: Delivery) -> Result<RequestBuilder, String> {
