@@ -111,8 +111,10 @@ async fn a_queue_stays_within_its_share_of_the_files() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
 async fn a_job_that_finds_no_file_spends_no_attempt_and_blames_nobody() {
-    let (service, db) = (Server::statuses(&[200]), Db::sqlite());
+    // The store must go on with no files to spare. An open connection to SQLite may still have its log to open.
+    let (service, db) = (Server::statuses(&[200]), Db::postgres().await);
     let worker = with_256_files(&crate::queues::config(&db, &format!("{}/hook", service.url), "attempts = 1")).await;
     let allow_files = |files| rlimit::prlimit(worker.pid() as _, rlimit::Resource::NOFILE, Some((files, 256)), None);
     allow_files(3).unwrap();
