@@ -132,5 +132,5 @@ pub mod internal {
     pub use crate::slot::Slot;
     pub use crate::tls_files::TlsFiles;
     #[cfg(feature = "internal-tls")]
-    pub use crate::{tls::TlsError, tls_watch::TlsWatch};
+    pub use crate::{tls::TlsError, tls_verifier::Leniency, tls_watch::TlsWatch};
 }

@@ -11,7 +11,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::tls_files::TlsFiles;
-use crate::tls_verifier::ListedOrIssued;
+use crate::tls_verifier::{Leniency, Trust, Verifier};
 
 /// A TLS file cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -41,13 +41,17 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 impl TlsFiles {
     /// The settings for calling others.
     pub fn client(&self) -> Result<ClientConfig, TlsError> {
+        self.lenient_client(Leniency::default())
+    }
+
+    /// As [`client`](Self::client), for servers that are seldom set up as the web's are.
+    pub fn lenient_client(&self, leniency: Leniency) -> Result<ClientConfig, TlsError> {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
             .map_err(TlsError::other)?;
-        let builder = match self.listed_certificates()?.zip(self.authorities()?) {
-            Some((listed, roots)) => {
-                let by_authority = WebPkiServerVerifier::builder_with_provider(roots, PROVIDER.clone()).build();
-                let verifier = ListedOrIssued { listed, by_authority: by_authority.map_err(TlsError::other)? };
+        let builder = match self.trust(leniency)? {
+            Some(trust) => {
+                let verifier = Verifier { trust, algorithms: PROVIDER.signature_verification_algorithms };
                 builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
             }
             None => builder.with_root_certificates(SYSTEM_ROOTS.clone()),
@@ -61,8 +65,9 @@ impl TlsFiles {
     /// The settings for a listener.
     pub fn server(&self) -> Result<ServerConfig, TlsError> {
         let (cert, key) = self.identity.as_ref().ok_or_else(|| TlsError("a listener needs a cert and a key".into()))?;
-        let verifier = match self.authorities()? {
-            Some(roots) => {
+        let verifier = match &self.ca {
+            Some(ca) => {
+                let roots = authorities(ca, &chain(ca)?)?;
                 WebPkiClientVerifier::builder_with_provider(roots, PROVIDER.clone()).build().map_err(TlsError::other)?
             }
             None => WebPkiClientVerifier::no_client_auth(),
@@ -77,16 +82,12 @@ impl TlsFiles {
         Ok(config)
     }
 
-    /// The certificates of the `ca` file, if there is one.
-    pub fn listed_certificates(&self) -> Result<Option<Vec<CertificateDer<'static>>>, TlsError> {
-        self.ca.as_deref().map(chain).transpose()
-    }
-
-    fn authorities(&self) -> Result<Option<Arc<RootCertStore>>, TlsError> {
-        let Some(ca) = &self.ca else { return Ok(None) };
-        let mut roots = RootCertStore::empty();
-        chain(ca)?.into_iter().try_for_each(|cert| roots.add(cert)).map_err(|error| unusable(ca, error))?;
-        Ok(Some(Arc::new(roots)))
+    /// Which servers a client accepts, unless it goes by the system's authorities.
+    fn trust(&self, leniency: Leniency) -> Result<Option<Trust>, TlsError> {
+        let Some(ca) = &self.ca else { return Ok(leniency.anyone_without_ca.then_some(Trust::Anyone)) };
+        let listed = chain(ca)?;
+        let by_authority = WebPkiServerVerifier::builder_with_provider(authorities(ca, &listed)?, PROVIDER.clone());
+        Ok(Some(Trust::Listed { listed, by_authority: by_authority.build().map_err(TlsError::other)?, leniency }))
     }
 
     pub(crate) fn contents(&self) -> Vec<Option<Vec<u8>>> {
@@ -103,6 +104,13 @@ fn pem(path: &Path) -> Result<String, TlsError> {
 fn chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let chain = CertificateDer::pem_slice_iter(pem(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
     chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| unusable(path, "it holds no PEM certificate"))
+}
+
+/// The certificates that were read from `ca`, as authorities.
+fn authorities(ca: &Path, listed: &[CertificateDer<'static>]) -> Result<Arc<RootCertStore>, TlsError> {
+    let mut roots = RootCertStore::empty();
+    listed.iter().try_for_each(|cert| roots.add(cert.clone())).map_err(|error| unusable(ca, error))?;
+    Ok(Arc::new(roots))
 }
 
 fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {

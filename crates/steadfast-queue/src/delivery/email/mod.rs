@@ -8,7 +8,6 @@ mod connection;
 mod message;
 mod relay;
 mod replies;
-mod tls;
 
 use std::collections::HashSet;
 use std::io;

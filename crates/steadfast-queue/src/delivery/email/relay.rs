@@ -11,7 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use rustls::ClientConfig;
 use steadfast::InvalidSetting;
 use steadfast::internal::timeout;
-use steadfast_http::internal::{TlsWatch, is_shortage};
+use steadfast_http::internal::{Leniency, TlsWatch, is_shortage};
 use tokio::net::TcpStream;
 use url::Url;
 
@@ -72,7 +72,10 @@ impl Relay {
             (!url.username().is_empty()).then(|| (decoded(url.username()), decoded(url.password().unwrap_or(""))));
         let has_implicit_tls = url.scheme() == "smtps";
         let requires_tls = has_implicit_tls || login.is_some() || url.query().is_some();
-        let tls = TlsWatch::new(queue.tls.clone(), move |files| super::tls::client(files, requires_tls));
+        // A relay's own certificate is often self-signed. Mail that may go in the clear is safer encrypted to an
+        // unknown peer, as RFC 7435 says.
+        let leniency = Leniency { any_listed_certificate: true, anyone_without_ca: !requires_tls };
+        let tls = TlsWatch::new(queue.tls.clone(), move |files| files.lenient_client(leniency).map(Arc::new));
         Ok(Self {
             host: host.trim_matches(['[', ']']).into(),
             port: url.port().unwrap_or(if has_implicit_tls { 465 } else { 25 }),
