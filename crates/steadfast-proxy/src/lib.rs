@@ -10,6 +10,7 @@ mod listener;
 mod open_files;
 mod route;
 mod tcp;
+mod tls_upkeep;
 mod upstream;
 
 pub use listener::Listener;

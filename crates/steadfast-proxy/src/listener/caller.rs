@@ -30,7 +30,7 @@ use crate::route::forwarded::Peer;
 use crate::route::guarded::GuardedRequest;
 use crate::route::tunnel::tunnel;
 use crate::route::{Route, headers};
-use crate::upstream::origin::Origin;
+use crate::upstream::origin::{Origin, default_port};
 use crate::upstream::response_body::ResponseBody;
 
 /// A response that keeps its guard's slot and its share of the open files for as long as its body is being sent.
@@ -104,10 +104,9 @@ impl Caller {
 
     fn requested<B>(&self, request: &Request<B>, host: Option<Authority>) -> RequestedHost {
         let is_absolute = request.version() != Version::HTTP_2 && request.uri().authority().is_some();
-        let default_port = if self.peer.is_tls { 443 } else { 80 };
         let is_proxied =
             (is_absolute || self.is_inside_connect) && !host.as_ref().is_some_and(|host| self.is_own(host));
-        RequestedHost { host, default_port, is_proxied }
+        RequestedHost { host, default_port: default_port(self.peer.is_tls), is_proxied }
     }
 
     /// Whether a host is the listener itself, whose URL any client may spell out in full.

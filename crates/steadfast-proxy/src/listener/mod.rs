@@ -13,7 +13,6 @@ mod watchdog;
 pub(crate) mod workers;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::RwLock;
@@ -32,12 +31,11 @@ use self::workers::Workers;
 use crate::open_files::CallerFile;
 use crate::route::Route;
 use crate::route::forwarded::Peer;
-
-const TLS_REFRESH: Duration = Duration::from_secs(1);
+use crate::tls_upkeep;
 
 /// The routes on one port, and the TLS in front of them.
 pub struct Listener {
-    tls: Option<TlsWatch<TlsAcceptor>>,
+    tls: Option<Arc<TlsWatch<TlsAcceptor>>>,
     table: Arc<RwLock<Arc<Table>>>,
 }
 
@@ -45,7 +43,7 @@ impl Listener {
     /// A listener with no routes yet.
     pub fn new(tls: Option<TlsFiles>) -> Result<Self, TlsError> {
         let watch = |files| TlsWatch::new(files, |files| files.server().map(|config| Arc::new(config).into()));
-        Ok(Self { tls: tls.map(watch).transpose()?, table: Arc::default() })
+        Ok(Self { tls: tls.map(watch).transpose()?.map(Arc::new), table: Arc::default() })
     }
 
     /// Swaps all of its routes at once, for the next request on every connection.
@@ -56,11 +54,11 @@ impl Listener {
 
     /// Reads its certificates again now.
     pub fn read_tls_files(&self) {
-        self.tls.iter().for_each(TlsWatch::refresh);
+        self.tls.iter().for_each(|tls| tls.refresh());
     }
 
     /// Serves the connections of `acceptor` on the threads of `workers`. It never ends.
-    pub async fn serve(self: &Arc<Self>, acceptor: &Acceptor, workers: &Workers, connections: &Connections) {
+    pub async fn serve(&self, acceptor: &Acceptor, workers: &Workers, connections: &Connections) {
         let accepting = async {
             loop {
                 let (socket, address, file) = acceptor.next().await;
@@ -75,19 +73,12 @@ impl Listener {
                     is_inside_connect: false,
                 };
                 if let Ok(socket) = socket.into_std() {
-                    let tls = self.tls.as_ref().map(TlsWatch::current);
+                    let tls = self.tls.as_deref().map(TlsWatch::current);
                     connections.tasks.spawn_on(start_serving(caller, socket, file, tls), workers.next());
                 }
             }
         };
-        let reading_tls_files = async {
-            while self.tls.is_some() {
-                tokio::time::sleep(TLS_REFRESH).await;
-                let listener = self.clone();
-                let _ = tokio::task::spawn_blocking(move || listener.read_tls_files()).await;
-            }
-        };
-        tokio::join!(accepting, reading_tls_files);
+        tokio::join!(accepting, tls_upkeep::keep_reading(self.tls.as_ref()));
     }
 }
 

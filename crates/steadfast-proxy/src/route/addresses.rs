@@ -7,7 +7,7 @@ use http::header::Entry;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::upstream::origin::Origin;
+use crate::upstream::origin::{Origin, default_port, scheme};
 
 /// The ways in which headers hold addresses.
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ impl AddressRewriter<'_> {
             let is_path = reference.starts_with('/') && !looks_like_a_host(reference);
             return (is_path && !self.answered_by.prefix.is_empty()).then(|| self.path(reference)).flatten();
         };
-        let port_of = |authority: &Authority| authority.port_u16().unwrap_or(if is_https { 443 } else { 80 });
+        let port_of = |authority: &Authority| authority.port_u16().unwrap_or(default_port(is_https));
         let is_at =
             |own: &Authority| own.host().eq_ignore_ascii_case(authority.host()) && port_of(own) == port_of(&authority);
         if self.keeps_host && host.and_then(|host| host.parse().ok()).is_some_and(|host| is_at(&host)) {
@@ -162,10 +162,6 @@ impl AddressRewriter<'_> {
         let pair = pieces.next().map(String::from);
         pair.into_iter().chain(pieces.filter_map(rewrite)).collect::<Vec<_>>().join(";")
     }
-}
-
-fn scheme(is_tls: bool) -> &'static str {
-    if is_tls { "https" } else { "http" }
 }
 
 /// Whether a reference with a host is https, that host, and what follows it.

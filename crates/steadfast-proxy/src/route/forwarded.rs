@@ -7,6 +7,8 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use steadfast_http::internal::text;
 
+use crate::upstream::origin::{default_port, scheme};
+
 const FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -28,7 +30,7 @@ pub(super) fn add(headers: &mut HeaderMap, peer: Peer, is_trusted: bool) {
             headers.remove(name);
         }
     }
-    let (ip, scheme) = (peer.address.ip().to_canonical(), if peer.is_tls { "https" } else { "http" });
+    let (ip, scheme) = (peer.address.ip().to_canonical(), scheme(peer.is_tls));
     // A host that parses has no quote and no backslash.
     let host = text(headers, &HOST).and_then(|host| host.parse::<Authority>().ok());
     let node = match ip {
@@ -41,7 +43,7 @@ pub(super) fn add(headers: &mut HeaderMap, peer: Peer, is_trusted: bool) {
 
     // These describe the first hop. If that is not this one, this one's port would contradict its scheme or its host.
     let is_first_hop = !headers.contains_key(PROTO) && !headers.contains_key(FORWARDED_HOST);
-    let port = host.as_ref().and_then(Authority::port_u16).unwrap_or(if peer.is_tls { 443 } else { 80 });
+    let port = host.as_ref().and_then(Authority::port_u16).unwrap_or(default_port(peer.is_tls));
     let first_hop = [
         (PROTO, Some(scheme.into())),
         (FORWARDED_HOST, host.map(|host| host.to_string())),

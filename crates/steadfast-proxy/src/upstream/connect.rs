@@ -28,14 +28,14 @@ pub(super) struct Connector {
     protocol: Protocol,
     tls_files: TlsFiles,
     /// Present if an origin is `https`.
-    pub(super) tls: Option<TlsWatch<Arc<ClientConfig>>>,
+    pub(super) tls: Option<Arc<TlsWatch<Arc<ClientConfig>>>>,
     pub(super) files: Arc<OpenFiles>,
 }
 
 impl Connector {
     pub(super) fn new(settings: &UpstreamSettings, files: Arc<OpenFiles>) -> Result<Self, TlsError> {
         let watch = || TlsWatch::new(settings.tls.clone(), |files| files.client().map(Arc::new));
-        let tls = settings.origins.iter().any(Origin::is_https).then(watch).transpose()?;
+        let tls = settings.origins.iter().any(Origin::is_https).then(watch).transpose()?.map(Arc::new);
         Ok(Self { protocol: settings.protocol, tls_files: settings.tls.clone(), tls, files })
     }
 

@@ -34,9 +34,10 @@ use self::origin::Origin;
 use self::resolve::Freshness;
 use self::settings::UpstreamSettings;
 use crate::open_files::OpenFiles;
+use crate::tls_upkeep;
 
-/// How often idle connections are looked at, and TLS files are read.
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How often idle connections are looked at.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The upstream of one version of a route.
 pub(crate) struct Upstream {
@@ -110,18 +111,10 @@ impl Upstream {
     }
 
     /// Keeps its addresses, its certificates and its idle connections fresh. It never ends.
-    pub(crate) async fn keep_up(self: &Arc<Self>) {
+    pub(crate) async fn keep_up(&self) {
         let names = self.settings.origins.iter().filter(|origin| origin.host.parse::<IpAddr>().is_err());
         let resolving = join_all(names.map(|origin| self.keep_resolving(origin)).collect::<Vec<_>>());
-        tokio::join!(resolving, self.keep_sweeping(), self.keep_reading_tls_files());
-    }
-
-    async fn keep_reading_tls_files(self: &Arc<Self>) {
-        while self.connector.tls.is_some() {
-            sleep(UPKEEP_INTERVAL).await;
-            let upstream = self.clone();
-            let _ = tokio::task::spawn_blocking(move || upstream.read_tls_files()).await;
-        }
+        tokio::join!(resolving, self.keep_sweeping(), tls_upkeep::keep_reading(self.connector.tls.as_ref()));
     }
 
     async fn keep_sweeping(&self) {
@@ -130,7 +123,7 @@ impl Upstream {
             let shortage = files.next_shortage();
             let endpoints = self.endpoints.read().all.clone();
             endpoints.into_iter().for_each(|endpoint| endpoint.pool.sweep(!files.is_short_for_upstreams()));
-            let _ = tokio::time::timeout(UPKEEP_INTERVAL, shortage).await;
+            let _ = tokio::time::timeout(SWEEP_INTERVAL, shortage).await;
         }
     }
 

@@ -22,6 +22,14 @@ pub struct Origin {
     pub(crate) prefix: String,
 }
 
+pub(crate) fn scheme(is_tls: bool) -> &'static str {
+    if is_tls { "https" } else { "http" }
+}
+
+pub(crate) fn default_port(is_tls: bool) -> u16 {
+    if is_tls { 443 } else { 80 }
+}
+
 impl Origin {
     /// Whether it is reached over TLS.
     pub fn is_https(&self) -> bool {
@@ -71,6 +79,6 @@ impl FromStr for Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", if self.tls { "https" } else { "http" }, self.authority, self.prefix)
+        write!(f, "{}://{}{}", scheme(self.tls), self.authority, self.prefix)
     }
 }
