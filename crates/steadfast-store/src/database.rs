@@ -57,15 +57,7 @@ impl Database for sqlx::Postgres {
 impl Store {
     /// Begins a transaction for an application's code, on the pool that this store was made from.
     pub async fn begin_on<DB: Database>(&self, pool: &Pool<DB>) -> Result<(Transaction<'static, DB>, Writer), Error> {
-        Self::in_time(async {
-            let writer = match self {
-                #[cfg(feature = "sqlite")]
-                Self::Sqlite(_, writer) => Some(writer.turn().await),
-                _ => None,
-            };
-            Ok((pool.begin_with(DB::BEGIN).await?, writer))
-        })
-        .await
+        self.begin_with(pool, DB::BEGIN).await
     }
 
     /// Commits a transaction that [`begin_on`](Self::begin_on) has begun.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::Transaction;
+use sqlx::{Pool, Transaction};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::Error;
@@ -109,18 +109,31 @@ impl Store {
     pub async fn begin_for(&self, patience: Duration) -> Result<Writing, Error> {
         match *self {
             #[cfg(feature = "sqlite")]
-            Self::Sqlite(ref pool, ref writer) => {
-                Self::in_time(async {
-                    let turn = writer.turn().await;
-                    Ok(Writing::Sqlite(pool.begin_with(crate::group_commit::BEGIN).await?, Some(turn)))
-                })
-                .await
+            Self::Sqlite(ref pool, _) => {
+                self.begin_with(pool, crate::group_commit::BEGIN).await.map(|(tx, writer)| Writing::Sqlite(tx, writer))
             }
             #[cfg(feature = "postgres")]
             Self::Postgres(ref pool) => {
                 crate::postgres::Transaction::begin(pool, patience).await.map(Writing::Postgres)
             }
         }
+    }
+
+    /// Begins a transaction with this statement. On SQLite it first waits for this process's turn to write.
+    pub(crate) async fn begin_with<DB: sqlx::Database>(
+        &self,
+        pool: &Pool<DB>,
+        statement: &'static str,
+    ) -> Result<(Transaction<'static, DB>, Writer), Error> {
+        Self::in_time(async {
+            let writer = match self {
+                #[cfg(feature = "sqlite")]
+                Self::Sqlite(_, writer) => Some(writer.turn().await),
+                _ => None,
+            };
+            Ok((pool.begin_with(statement).await?, writer))
+        })
+        .await
     }
 
     /// Waits for the connections in use, and closes them all.
