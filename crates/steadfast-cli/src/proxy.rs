@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use steadfast::{InvalidSetting, Policy};
+use steadfast::{InvalidSetting, Settings};
 use steadfast_http::{RetryWrites, Rules};
 use steadfast_proxy::{OutboundSettings, Protocol, TlsFiles, UpstreamSettings};
 
@@ -94,15 +94,15 @@ impl Flags {
             "tls" => Exit::usage(format!("TLS {}", error.problem)),
             _ => wrong(error),
         })?;
-        let policy = Policy::with(|settings| {
-            settings.name = "proxy".into();
-            set(&mut settings.attempts, self.attempts);
-            set(&mut settings.timeout, self.timeout);
-            set(&mut settings.deadline, self.deadline);
-            set(&mut settings.max_in_flight, self.max_in_flight);
-            settings.hold.iter_mut().for_each(|hold| set(&mut hold.duration, self.hold));
-            settings.hold.take_if(|hold| hold.duration.is_zero());
-        });
+        let mut policy = Settings::default();
+        policy.name = "proxy".into();
+        set(&mut policy.attempts, self.attempts);
+        set(&mut policy.timeout, self.timeout);
+        set(&mut policy.deadline, self.deadline);
+        set(&mut policy.max_in_flight, self.max_in_flight);
+        policy.hold.iter_mut().for_each(|hold| set(&mut hold.duration, self.hold));
+        policy.hold.take_if(|hold| hold.duration.is_zero());
+        policy.validate().map_err(wrong)?;
         let rules = Rules::with(|rules| {
             set(&mut rules.retry_on, self.retry_on.map(|statuses| statuses.0));
             set(&mut rules.refused_on, self.refused_on.map(|statuses| statuses.0));
@@ -114,7 +114,7 @@ impl Flags {
             listen: self.listen,
             selector: Default::default(),
             upstream,
-            policy: policy.map_err(wrong)?.settings().clone(),
+            policy,
             rules: rules.map_err(wrong)?,
             defer_to: None,
         };
