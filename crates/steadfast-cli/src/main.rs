@@ -66,6 +66,10 @@ enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Read each sink's newest messages, 5 unless told, and show their rows or a table for them; nothing is written
+        #[arg(long, value_name = "COUNT", num_args = 0..=1, default_missing_value = "5")]
+        #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
+        sample: Option<u16>,
     },
     /// Create or upgrade the store's tables, or print the SQL
     #[command(after_help = "Example:\n  steadfast migrate --print > steadfast.sql")]
@@ -127,7 +131,7 @@ fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Init(file) => init::write(&file.path()),
         Command::Run(file) => run::serve(Config::load_to_run(&file.path())?),
         Command::Reload { file, flags } => runtime::block_on(reload::run(&file.path(), flags)),
-        Command::Check { file, json } => check::report(&Config::load_to_run(&file.path())?, json),
+        Command::Check { file, json, sample } => check::report(&Config::load_to_run(&file.path())?, json, sample),
         Command::Migrate(flags) => runtime::block_on(migrate::run(flags)),
         Command::Jobs(flags) => runtime::block_on(jobs::run(*flags)),
         Command::Destinations(flags) => runtime::block_on(destinations::run(flags)),

@@ -37,7 +37,7 @@ pub(crate) fn spell(duration: Duration) -> String {
 }
 
 /// Users' text, with nothing in it that a terminal would act on.
-fn inert(text: &str) -> String {
+pub(crate) fn inert(text: &str) -> String {
     text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() }).collect()
 }
 

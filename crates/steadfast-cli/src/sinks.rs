@@ -8,7 +8,7 @@ use steadfast_kafka::internal::{Sink, lag_now};
 
 use crate::config::{Config, DEFAULT_FILE, SinkConfig};
 use crate::exit::Exit;
-use crate::output::{dated, page, records, say, say_json};
+use crate::output::{cell, dated, page, records, say, say_json};
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -24,7 +24,7 @@ pub(crate) struct Flags {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Show each sink's lag, dead messages and collisions
+    /// Show each sink's lag, dead messages, collisions and gaps
     #[command(after_help = "Example:\n  steadfast sinks status")]
     Status {
         /// Only this sink
@@ -47,6 +47,15 @@ enum Action {
         /// Only say what would happen
         #[arg(long)]
         dry_run: bool,
+    },
+    /// Give up the damaged batch at which a partition has stopped
+    #[command(after_help = "Example:\n  steadfast sinks skip vitals --partition 3")]
+    Skip {
+        /// The sink, if the file has several
+        sink: Option<String>,
+        /// The partition that the sink's status names
+        #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
+        partition: i32,
     },
 }
 
@@ -72,7 +81,7 @@ fn chosen<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a SinkConfig, 
 }
 
 async fn open(sink: &SinkConfig) -> Result<Sink, Exit> {
-    Ok(Sink::new(sink.settings.clone(), sink.database.open_existing().await?))
+    Sink::new(sink.settings.clone(), sink.database.open_existing().await?).map_err(Exit::failure)
 }
 
 pub(crate) async fn run(Flags { action, config, json }: Flags) -> Result<(), Exit> {
@@ -89,10 +98,19 @@ pub(crate) async fn run(Flags { action, config, json }: Flags) -> Result<(), Exi
                 row["lag"] = lag.ok().into();
                 rows.push(row);
             }
+            let gaps = rows
+                .iter()
+                .flat_map(|row| row["latest_gaps"].as_array().into_iter().flatten().map(move |gap| (row, gap)));
+            let gaps = String::from_iter(gaps.map(|(row, gap)| {
+                let [name, partition, first, last, reason] =
+                    [&row["name"], &gap["partition"], &gap["first_offset"], &gap["last_offset"], &gap["reason"]]
+                        .map(cell);
+                format!("\n{name} has lost offsets {first} to {last} of partition {partition}: {reason}")
+            }));
             let rows = Value::from(rows);
             (
                 json!({ "sinks": rows }),
-                records(&["name", "lag", "dead_messages", "stored_collisions", "problem"], &rows),
+                records(&["name", "lag", "dead_messages", "stored_collisions", "gaps", "problem"], &rows) + &gaps,
             )
         }
         Action::Dead(Page { sink, limit, after }) => {
@@ -108,6 +126,14 @@ pub(crate) async fn run(Flags { action, config, json }: Flags) -> Result<(), Exi
             let (would, collisions) = (if dry_run { "would be " } else { "" }, done.collisions);
             let collided = if collisions > 0 { format!(", with {collisions} collision(s)") } else { String::new() };
             (json!(done), format!("{} {would}redriven{collided}; {} still dead", done.redriven, done.still_dead))
+        }
+        Action::Skip { sink, partition } => {
+            let lost = named(sink).await?.skip(partition).await.map_err(Exit::failure)?;
+            let (first, last) = (lost.start, lost.end - 1);
+            (
+                json!({ "partition": partition, "first_offset": first, "last_offset": last }),
+                format!("offsets {first} to {last} of partition {partition} are skipped, and noted as a gap"),
+            )
         }
     };
     if json { say_json(&value) } else { say(text) }

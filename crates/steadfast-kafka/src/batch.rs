@@ -42,6 +42,11 @@ impl Message {
         }))
     }
 
+    #[cfg(test)]
+    pub(crate) fn at(offset: i64) -> Self {
+        Self(Arc::new(Record { offset, ..Record::default() }))
+    }
+
     pub(crate) fn size(&self) -> usize {
         let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
         let headers: usize = self.0.headers.iter().map(|(name, value)| 48 + name.len() + length(value)).sum();

@@ -2,6 +2,8 @@
 
 use steadfast::InvalidSetting;
 
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a consumer could not start, or go on.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

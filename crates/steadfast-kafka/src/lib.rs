@@ -2,7 +2,7 @@
 //!
 //! A [`Consumer`] gives a handler a batch and a transaction, and commits the batch's offsets only after that transaction.
 //! It also notes in the transaction how far it has come, so a batch that is read again after a crash or a rebalance does
-//! not reach the handler again. To scale, start more processes with the same group.
+//! not reach the handler again, and one that a restored database lacks does. To scale, start more processes with the same group.
 //!
 //! ```no_run
 //! # #[cfg(not(feature = "postgres"))] fn main() {}
@@ -31,21 +31,29 @@
 //!
 //! [`publish`] sends a queue's jobs to a topic. The feature `tls` adds TLS and SASL SCRAM.
 #![cfg_attr(not(all(feature = "sqlite", feature = "postgres")), allow(unused, unreachable_code))]
+// The sink uses more of the consumer than a handler does.
+#![cfg_attr(not(feature = "internal-sink"), allow(dead_code))]
 
-mod assignment;
 mod batch;
+mod cause;
 mod client;
 mod consumer;
 mod dead;
 mod error;
+#[cfg(feature = "internal-sink")]
+mod format;
 mod lag;
 mod live;
+mod lookout;
 mod offsets;
 mod producer;
 mod reader;
 mod settings;
+#[cfg(feature = "internal-sink")]
 mod sink;
+mod span;
 mod topic;
+mod writer;
 
 pub use batch::{Batch, Message};
 pub use consumer::{Consumer, Handling};
@@ -57,8 +65,11 @@ pub use steadfast_store::{Database, Error as StoreError, migrate};
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(feature = "internal-sink")]
+    pub use crate::format::RegistrySettings;
     pub use crate::lag::lag_now;
     pub use crate::live::Live;
     pub use crate::producer::{describe, sender, with_sender};
-    pub use crate::sink::{Counts, Mapping, OnCollision, OnTombstone, Reading, Sink, SinkSettings, Source};
+    #[cfg(feature = "internal-sink")]
+    pub use crate::sink::{Counts, Mapping, OnCollision, OnTombstone, Reading, Sample, Sink, SinkSettings, Source};
 }

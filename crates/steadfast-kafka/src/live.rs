@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::span::Gap;
+
 /// What a consumer has done.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Live {
@@ -10,14 +12,23 @@ pub struct Live {
     pub tally: Tally,
     /// Why its batch cannot be written, while that lasts.
     pub problem: Option<String>,
+    /// Why its topic cannot be read, while that lasts.
+    #[serde(skip)]
+    pub(crate) reading_problem: Option<String>,
+    /// The statements that would give the table a column for each field that has had none.
+    pub missing_columns: Vec<String>,
     /// The messages past the group's committed offsets, if the brokers answered.
     pub lag: Option<i64>,
 }
 
 impl Live {
     /// Counts a transaction that has committed, and logs what an operator should look at.
-    pub(crate) fn add(&mut self, dependency: &str, tally: Tally) {
+    pub(crate) fn add(&mut self, dependency: &str, tally: Tally, gaps: &[(i32, Gap)]) {
         self.tally += tally;
+        for (partition, Gap { offsets, reason }) in gaps {
+            let (first, last) = (offsets.start, offsets.end - 1);
+            tracing::error!(target: "steadfast", dependency, "a gap: offsets {first} to {last} of partition {partition} are lost; {reason}");
+        }
         if tally.collisions > 0 {
             tracing::warn!(target: "steadfast", dependency, count = tally.collisions, "messages collided with different rows");
         }

@@ -1,106 +1,99 @@
 //! How far each partition has been written, noted in the same transaction as the writes.
 //!
-//! Kafka's committed offset says where to read. The database's says what to skip: the tail that a crash replays, and
-//! whatever a consumer that has lost its partition still holds.
+//! Kafka's committed offset says where to begin reading, and the database's offset has the last word. Where the database
+//! is ahead, messages are skipped: the tail that a crash replays, and whatever a consumer that has lost its partition
+//! still holds. Where it is behind, as after a restore from a backup, nothing is written and the reader goes back.
 //!
-//! Skipping must not defeat an operator who resets the group, nor drop the messages of a topic that was made anew. So the
+//! Neither must defeat an operator who resets the group, nor drop the messages of a topic that was made anew. So the
 //! database's offset belongs to a *lineage*, a random name that travels in the metadata of each commit to Kafka. An offset
-//! that somebody else has set comes without it, and begins a new lineage in which nothing is skipped.
+//! that somebody else has set comes without it, and begins a new lineage.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::json;
-use steadfast_store::internal::{Conn, Sql};
+use steadfast_store::internal::{Conn, Row, Sql, Store};
 use steadfast_store::{Error, args, sql};
 
-use crate::Message;
+use crate::span::{Gap, Lineage, Span};
+use crate::{Message, Settings};
 
 /// It locks each row, so two consumers that both think a partition is theirs take turns.
-const ADVANCE: Sql = sql!(
+const RAISE: Sql = sql!(
     "INSERT INTO steadfast_offsets (lineage, sink, kafka_partition, next_offset)
      SELECT value ->> 0, $1, CAST(value ->> 1 AS BIGINT), CAST(value ->> 2 AS BIGINT)
      FROM" ["json_each($2)", "json_array_elements($2::json)"] "WHERE true ORDER BY 1
      ON CONFLICT (lineage) DO UPDATE SET previous_offset = steadfast_offsets.next_offset,
          next_offset =" ["max", "greatest"] "(steadfast_offsets.next_offset, excluded.next_offset)
-     RETURNING lineage, previous_offset"
+     RETURNING lineage, next_offset"
+);
+const READ: Sql = sql!(
+    "SELECT lineage, next_offset FROM steadfast_offsets
+     WHERE lineage IN (SELECT value FROM" ["json_each($1))", "json_array_elements_text($1::json))"]
+);
+const SAVE_GAP: Sql = sql!(
+    "INSERT INTO steadfast_gaps (sink, topic, kafka_partition, first_offset, next_offset, reason, lineage, created_at)
+     VALUES ($1, $2, $3, $4, $5, $6, $7," now ") ON CONFLICT (lineage, first_offset) DO NOTHING"
 );
 
-/// The name of a lineage.
-#[derive(Clone)]
-pub(crate) struct Lineage(String);
+/// The database's offset in each of some lineages.
+#[derive(Default)]
+pub(crate) struct Stored(HashMap<String, i64>);
 
-impl Lineage {
-    pub(crate) fn new() -> Self {
-        Self(steadfast::Key::random().as_str().into())
+impl Stored {
+    fn of(rows: Vec<Row>) -> Result<Self, Error> {
+        rows.iter().map(|row| Ok((row.get("lineage")?, row.get("next_offset")?))).collect::<Result<_, _>>().map(Self)
     }
 
-    /// The offset is in it too, since a tool that mirrors a group to another cluster changes one and copies the other.
-    pub(crate) fn metadata(&self, offset: i64) -> String {
-        format!("steadfast {offset} {}", self.0)
+    /// Reads them, and writes nothing.
+    pub(crate) async fn read(store: &Store, spans: &[Span]) -> Result<Self, Error> {
+        let names: Vec<_> = spans.iter().map(|span| span.lineage.name()).collect();
+        Self::of(store.read(READ, args![json!(names).to_string()]).await?)
     }
 
-    pub(crate) fn of(offset: i64, metadata: &str) -> Option<Self> {
-        metadata.strip_prefix(&Self(String::new()).metadata(offset)).map(|name| Self(name.into()))
+    pub(crate) fn offset(&self, lineage: &Lineage) -> i64 {
+        self.0.get(lineage.name()).copied().unwrap_or_else(|| lineage.start())
+    }
+
+    pub(crate) fn extend(&mut self, later: Self) {
+        self.0.extend(later.0);
     }
 }
 
-/// One partition's part of a batch.
-#[derive(Clone)]
-pub(crate) struct Span {
-    pub(crate) partition: i32,
-    pub(crate) lineage: Lineage,
-    /// The last message's offset, plus one.
-    pub(crate) next: i64,
-    pub(crate) messages: Vec<Message>,
-    pub(crate) revoked: Arc<AtomicBool>,
+/// What a transaction has to write, and where that leaves the database.
+#[derive(Default)]
+pub(crate) struct Advance {
+    /// The messages that were not written before.
+    pub(crate) fresh: Vec<Message>,
+    /// The number that were.
+    pub(crate) replayed: u64,
+    /// The gaps that were not known before, each with its partition.
+    pub(crate) gaps: Vec<(i32, Gap)>,
+    pub(crate) stored: Stored,
 }
 
-/// The same messages in order, as batches of an eighth of the size or less.
-pub(crate) fn split(spans: &[Span]) -> Vec<Vec<Span>> {
-    let size = spans.iter().map(|span| span.messages.len()).sum::<usize>().div_ceil(8).max(1);
-    let piece = |span: &Span, (place, messages): (usize, &[Message])| {
-        // After a rewind, what is still to come has lower offsets, and must not be taken for written.
-        let to_come = span.messages.iter().skip((place + 1) * size).map(Message::offset);
-        let (next, Span { partition, lineage, revoked, .. }) =
-            (to_come.fold(messages.last()?.offset() + 1, i64::min), span);
-        let (lineage, revoked) = (lineage.clone(), revoked.clone());
-        Some(vec![Span { partition: *partition, lineage, next, messages: messages.into(), revoked }])
+/// Notes the spans as written, except those that begin past the database's offset.
+pub(crate) async fn advance(conn: &mut Conn<'_>, settings: &Settings, spans: &[Span]) -> Result<Advance, Error> {
+    let mut spans: Vec<_> = spans.iter().filter(|span| !span.is_revoked()).collect();
+    let positions = |spans: &[&Span], offset: fn(&Span) -> i64| {
+        json!(Vec::from_iter(spans.iter().map(|span| (span.lineage.name(), span.partition, offset(span))))).to_string()
     };
-    spans
-        .iter()
-        .flat_map(|span| span.messages.chunks(size).enumerate().filter_map(move |chunk| piece(span, chunk)))
-        .collect()
-}
-
-/// Notes the spans as written. Gives the messages that were not written before, and the number that were.
-pub(crate) async fn advance(conn: &mut Conn<'_>, sink: &str, spans: &[Span]) -> Result<(Vec<Message>, u64), Error> {
-    let spans: Vec<_> = spans.iter().filter(|span| !span.revoked.load(Relaxed)).collect();
-    let positions: Vec<_> = spans.iter().map(|span| (&span.lineage.0, span.partition, span.next)).collect();
-    let mut written = HashMap::<String, i64>::new();
-    for row in conn.run(ADVANCE, args![sink, json!(positions).to_string()]).await? {
-        written.insert(row.get("lineage")?, row.get("previous_offset")?);
-    }
-    let (mut fresh, mut replayed) = (Vec::new(), 0);
-    for span in spans {
-        let written = written.get(&span.lineage.0).copied().unwrap_or(0);
+    let starts = positions(&spans, |span| span.lineage.start());
+    let mut advance =
+        Advance { stored: Stored::of(conn.run(RAISE, args![&settings.name, starts]).await?)?, ..Advance::default() };
+    spans.retain(|span| span.from <= advance.stored.offset(&span.lineage));
+    for span in &spans {
+        let written = advance.stored.offset(&span.lineage);
         let skipped = span.messages.partition_point(|message| message.offset() < written);
-        fresh.extend_from_slice(&span.messages[skipped..]);
-        replayed += skipped as u64;
+        advance.fresh.extend_from_slice(&span.messages[skipped..]);
+        advance.replayed += skipped as u64;
+        for gap in span.gaps.iter().filter_map(|gap| gap.from(written)) {
+            let (Settings { name, topic, .. }, partition) = (settings, i64::from(span.partition));
+            let (first, next) = (gap.offsets.start, gap.offsets.end);
+            conn.run(SAVE_GAP, args![name, topic, partition, first, next, gap.reason, span.lineage.name()]).await?;
+            advance.gaps.push((span.partition, gap));
+        }
     }
-    Ok((fresh, replayed))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::batch::Record;
-
-    #[test]
-    fn no_piece_of_a_rewound_span_marks_a_later_piece_as_written() {
-        let messages = [100, 101, 0, 1].map(|offset| Message(Arc::new(Record { offset, ..Record::default() }))).into();
-        let span = Span { partition: 0, lineage: Lineage::new(), next: 2, messages, revoked: Arc::default() };
-        assert_eq!(Vec::from_iter(split(&[span]).concat().iter().map(|piece| piece.next)), [0, 0, 1, 2]);
-    }
+    let ends = positions(&spans, |span| span.next);
+    advance.stored.extend(Stored::of(conn.run(RAISE, args![&settings.name, ends]).await?)?);
+    Ok(advance)
 }

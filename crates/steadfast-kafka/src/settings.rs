@@ -40,6 +40,9 @@ impl Settings {
             ("queued.min.messages", "20000"),
             ("queued.max.messages.kbytes", "8192"),
             ("fetch.queue.backoff.ms", "5"),
+            ("check.crcs", "true"),
+            // A partition that is added is noticed in this time.
+            ("topic.metadata.refresh.interval.ms", "10000"),
         ];
         let fixed = [
             ("bootstrap.servers", self.brokers.as_str()),
@@ -47,7 +50,10 @@ impl Settings {
             ("enable.auto.commit", "false"),
             ("enable.auto.offset.store", "false"),
         ];
-        client::config(&defaults, &self.kafka, &fixed)
+        let mut config = client::config(&defaults, &self.kafka, &fixed)?;
+        // Only the end of a partition shows that its last offsets have no message.
+        config.set("enable.partition.eof", "true");
+        Ok(config)
     }
 }
 

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::KafkaError;
 use rdkafka::producer::{FutureProducer, Producer};
 use rdkafka::{ClientConfig, ClientContext};
 use tokio::time::Instant;
+
+use crate::cause::{Cause, partitions_of};
 
 pub(crate) struct Topic {
     pub(crate) name: String,
@@ -32,16 +33,13 @@ struct State {
 #[derive(Clone, Default)]
 pub(crate) struct Signs {
     is_trusted: Arc<AtomicBool>,
-    last_error: Arc<Mutex<Option<String>>>,
+    cause: Cause,
 }
 
 impl ClientContext for Signs {
     fn error(&self, error: KafkaError, reason: &str) {
         self.is_trusted.store(false, Relaxed);
-        // This one follows each of the errors that have a cause.
-        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
-            *self.last_error.lock() = Some(reason.into());
-        }
+        self.cause.error(error, reason);
     }
 }
 
@@ -78,14 +76,11 @@ impl Topic {
 
     async fn check(&self, producer: FutureProducer<Signs>, patience: Duration) -> Result<(), String> {
         let name = self.name.clone();
-        let fetched = tokio::task::spawn_blocking(move || {
-            let metadata = producer.client().fetch_metadata(Some(&name), patience)?;
-            Ok::<_, KafkaError>(metadata.topics().iter().find_map(|topic| topic.error()).map(Code::from))
-        });
+        let fetched = tokio::task::spawn_blocking(move || partitions_of(producer.client(), &name, patience));
         match fetched.await.map_err(|error| error.to_string())? {
-            Ok(None) => Ok(()),
-            Ok(Some(code)) => Err(format!("the topic {} cannot be written: {code}", self.name)),
-            Err(error) => Err(self.signs.last_error.lock().clone().unwrap_or_else(|| error.to_string())),
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(code)) => Err(format!("the topic {} cannot be written: {code}", self.name)),
+            Err(error) => Err(self.signs.cause.explain(&error)),
         }
     }
 }

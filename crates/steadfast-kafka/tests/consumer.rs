@@ -9,6 +9,7 @@ use steadfast_testkit::{Db, Kafka, until};
 use tokio_util::sync::CancellationToken;
 
 #[tokio::test]
+#[ignore = "needs Kafka; run scripts/test"]
 async fn a_failed_batch_rolls_back_and_is_tried_again_and_a_rejected_message_is_kept() {
     let (db, kafka, stop, failed) =
         (Db::sqlite(), Kafka::start(1).await, CancellationToken::new(), AtomicBool::new(false));
@@ -36,6 +37,7 @@ async fn a_failed_batch_rolls_back_and_is_tried_again_and_a_rejected_message_is_
 }
 
 #[tokio::test]
+#[ignore = "needs Kafka; run scripts/test"]
 async fn a_batch_that_is_too_slow_comes_again_in_smaller_ones() {
     let (db, kafka, stop) = (Db::sqlite(), Kafka::start(1).await, CancellationToken::new());
     db.store().await;

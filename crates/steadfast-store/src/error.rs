@@ -86,7 +86,7 @@ impl Error {
     }
 
     /// The statement waited for a lock that it did not get.
-    pub(crate) fn is_about_a_lock(&self) -> bool {
+    pub fn is_about_a_lock(&self) -> bool {
         const BUSY: u16 = 5;
         self.sqlite_code() == Some(BUSY) || matches!(self.code().as_deref(), Some("55P03" | "40P01"))
     }
@@ -104,6 +104,15 @@ impl Error {
                 code.is_some_and(|code| code != SEQUENCE_EXHAUSTED && classes.iter().any(|it| code.starts_with(it)))
             }
         }
+    }
+
+    /// The function of PostgreSQL's that raised it.
+    pub fn routine(&self) -> Option<&str> {
+        #[cfg(feature = "postgres")]
+        if let Self::Database(sqlx::Error::Database(error)) = self {
+            return error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>()?.routine();
+        }
+        None
     }
 
     /// A trigger may raise any code. And a syntax error that has no place in the statement is in a value.

@@ -19,7 +19,7 @@ macro_rules! migrations {
     };
 }
 
-const MIGRATIONS: &[Sql] = migrations!["1_keys", "2_queue", "3_sinks", "4_recovery", "5_canonical"];
+const MIGRATIONS: &[Sql] = migrations!["1_keys", "2_queue", "3_sinks", "4_recovery", "5_canonical", "6_versions"];
 
 /// The format that this release reads and writes.
 pub const FORMAT: i64 = MIGRATIONS.len() as i64;

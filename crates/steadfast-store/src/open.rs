@@ -43,6 +43,15 @@ impl Location {
         store.require_current().await.map(|()| store)
     }
 
+    /// Connects to a database that need not have steadfast's tables. `None` if it is a file that does not exist.
+    pub async fn open_as_it_is(&self) -> Result<Option<Store>, Error> {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref options) if !options.get_filename().exists() => Ok(None),
+            _ => Store::in_time(self.connect(false)).await.map(Some),
+        }
+    }
+
     async fn connect(&self, create: bool) -> Result<Store, Error> {
         match *self {
             #[cfg(feature = "sqlite")]

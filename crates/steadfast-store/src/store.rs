@@ -119,6 +119,16 @@ impl Store {
         }
     }
 
+    /// Begins a transaction that only reads, and so waits for no writer.
+    pub async fn begin_to_read(&self) -> Result<Writing, Error> {
+        match *self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref pool, _) => Self::in_time(async { Ok(Writing::Sqlite(pool.begin().await?, None)) }).await,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => self.begin().await,
+        }
+    }
+
     /// Begins a transaction with this statement. On SQLite it first waits for this process's turn to write.
     pub(crate) async fn begin_with<DB: sqlx::Database>(
         &self,

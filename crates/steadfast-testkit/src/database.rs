@@ -7,11 +7,16 @@ use steadfast_store::internal::{Location, Store};
 use tempfile::TempDir;
 
 /// Runs each `async fn(Db)` on SQLite, and on PostgreSQL when the ignored tests are included.
+/// After `with Kafka:`, both runs are among the ignored.
 #[macro_export]
 macro_rules! on_both {
-    ($($test:ident),* $(,)?) => {$(
+    (with Kafka: $($test:ident),* $(,)?) => {
+        $crate::on_both!($(#[ignore = "needs Kafka; run scripts/test"] $test),*);
+    };
+    ($($(#[$on_sqlite:meta])? $test:ident),* $(,)?) => {$(
         mod $test {
             #[tokio::test]
+            $(#[$on_sqlite])?
             async fn sqlite() {
                 super::$test($crate::Db::sqlite()).await;
             }

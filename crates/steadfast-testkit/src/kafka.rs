@@ -1,9 +1,9 @@
-//! A fresh topic for each test: on librdkafka's mock cluster, or on the brokers that `STEADFAST_TEST_KAFKA` names.
+//! A fresh topic for each test: on Apache Kafka, or on librdkafka's mock cluster to inject a fault.
 
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::OwnedMessage;
@@ -12,6 +12,7 @@ use rdkafka::producer::{DefaultProducerContext, FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 type Mock = MockCluster<'static, DefaultProducerContext>;
+type Record<'a> = FutureRecord<'a, str, [u8]>;
 type Order = Box<dyn FnOnce(&Mock) + Send>;
 
 pub struct Kafka {
@@ -35,16 +36,90 @@ fn client(brokers: &str) -> ClientConfig {
     ClientConfig::new().set("bootstrap.servers", brokers).clone()
 }
 
+fn producer(brokers: &str) -> FutureProducer {
+    client(brokers).set("enable.idempotence", "true").set("batch.num.messages", "1000").create().unwrap()
+}
+
+fn patiently() -> AdminOptions {
+    AdminOptions::new().operation_timeout(Some(Duration::from_secs(60)))
+}
+
+fn server(variable: &str) -> String {
+    std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}, or run scripts/test"))
+}
+
+/// The URL of the schema registry that the tests share.
+pub fn registry() -> String {
+    server("STEADFAST_TEST_REGISTRY")
+}
+
 impl Kafka {
+    /// On the broker that the tests share.
     pub async fn start(partitions: i32) -> Self {
-        let Ok(brokers) = std::env::var("STEADFAST_TEST_KAFKA") else { return Self::mock(partitions) };
-        let (kafka, admin) = (
-            Self::at(brokers.clone(), partitions, None),
-            client(&brokers).create::<AdminClient<DefaultClientContext>>(),
-        );
-        let topic = NewTopic::new(&kafka.topic, partitions, TopicReplication::Fixed(-1));
-        admin.unwrap().create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        Self::with(partitions, &[]).await
+    }
+
+    /// The same, with these settings of the topic's.
+    pub async fn with(partitions: i32, settings: &[(&str, &str)]) -> Self {
+        Self::on(&server("STEADFAST_TEST_KAFKA"), partitions, settings).await
+    }
+
+    pub async fn on(brokers: &str, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        crate::share_the_machine();
+        let kafka = Self::at(brokers.into(), partitions, None);
+        kafka.create(settings).await;
         kafka
+    }
+
+    pub fn client(&self) -> ClientConfig {
+        client(&self.brokers)
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client().create().unwrap()
+    }
+
+    /// Creates its topic, and waits until each partition has a leader.
+    pub async fn create(&self, settings: &[(&str, &str)]) {
+        let topic = NewTopic::new(&self.topic, self.partitions, TopicReplication::Fixed(-1));
+        let topic = settings.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
+        self.admin().create_topics([&topic], &patiently()).await.unwrap().remove(0).unwrap();
+        self.until_it_is_in_sync().await;
+    }
+
+    pub async fn delete(&mut self) {
+        self.admin().delete_topics(&[&self.topic], &patiently()).await.unwrap().remove(0).unwrap();
+        self.producer = producer(&self.brokers);
+    }
+
+    pub async fn grow_to(&mut self, partitions: i32) {
+        let more = NewPartitions::new(&self.topic, partitions as usize);
+        self.admin().create_partitions([&more], &patiently()).await.unwrap().remove(0).unwrap();
+        (self.partitions, self.producer) = (partitions, producer(&self.brokers));
+        self.until_it_is_in_sync().await;
+    }
+
+    /// Removes the first partition's records before `offset`, as retention does.
+    pub async fn remove_before(&self, offset: i64) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(&self.topic, 0, Offset::Offset(offset)).unwrap();
+        self.admin().delete_records(&list, &patiently()).await.unwrap().elements()[0].error().unwrap();
+    }
+
+    /// Waits until all the replicas of each partition are in sync. Gives the first partition's leader.
+    pub async fn until_it_is_in_sync(&self) -> i32 {
+        let (admin, mut leader) = (self.admin(), -1);
+        crate::until("the topic is in sync", async || {
+            let Ok(metadata) = admin.inner().fetch_metadata(Some(&self.topic), Duration::from_secs(5)) else {
+                return false;
+            };
+            let partitions = metadata.topics()[0].partitions();
+            leader = partitions.first().map_or(-1, |first| first.leader());
+            partitions.len() == self.partitions as usize
+                && partitions.iter().all(|it| it.leader() >= 0 && it.isr().len() == it.replicas().len())
+        })
+        .await;
+        leader
     }
 
     /// For a test that injects faults. Each partition keeps only 5 MiB.
@@ -63,8 +138,7 @@ impl Kafka {
     }
 
     fn at(brokers: String, partitions: i32, orders: Option<Sender<Order>>) -> Self {
-        let producer =
-            client(&brokers).set("enable.idempotence", "true").set("batch.num.messages", "1000").create().unwrap();
+        let producer = producer(&brokers);
         Self { topic: format!("vitals-{:x}", fastrand::u64(..)), brokers, partitions, producer, orders }
     }
 
@@ -76,6 +150,11 @@ impl Kafka {
         };
         self.orders.as_ref().unwrap().send(Box::new(order)).unwrap();
         is_done.recv().unwrap();
+    }
+
+    /// Sends one record, to which `shape` has given its parts.
+    pub async fn send_one<'a>(&'a self, shape: impl FnOnce(Record<'a>) -> Record<'a>) {
+        self.producer.send_result(shape(FutureRecord::to(&self.topic))).unwrap().await.unwrap().unwrap();
     }
 
     /// Sends keys and values in order. An empty value is sent as a tombstone.

@@ -1,9 +1,11 @@
 //! What the tests share: one fault-injecting server, one client that never retries, and certificates.
 #![allow(clippy::unwrap_used, clippy::panic, missing_docs)]
 
+mod brokers;
 mod browser;
 mod certificates;
 mod client;
+mod connect;
 mod database;
 mod faulty_relay;
 pub mod grpc;
@@ -15,12 +17,14 @@ mod servers;
 
 use std::time::Duration;
 
+pub use brokers::Brokers;
 pub use browser::Browser;
 pub use certificates::Authority;
 pub use client::{Answered, Client, Timed, get, load, post, raw, timed_load};
+pub use connect::Connect;
 pub use database::{Db, Outage, Session};
 pub use faulty_relay::FaultyRelay;
-pub use kafka::{Kafka, reading};
+pub use kafka::{Kafka, reading, registry};
 pub use machine::{run_alone, share_the_machine};
 pub use relay::Relay;
 pub use server::{Address, Port, Reply, Seen, Server, serve};

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{Address, Db, share_the_machine, until};
 
-fn script(name: &str) -> Command {
+pub(crate) fn script(name: &str) -> Command {
     Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts").join(name))
 }
 
@@ -122,5 +122,14 @@ impl Postfix {
 impl Drop for Postfix {
     fn drop(&mut self) {
         run("postfix", &["stop".as_ref(), self.folder.path().as_ref()]);
+    }
+}
+
+/// Prints the end of a server's log if the test has failed.
+pub(crate) fn show_if_failed(log: &Path) {
+    if std::thread::panicking() {
+        let text = std::fs::read_to_string(log).unwrap_or_default();
+        let lines = Vec::from_iter(text.lines().filter(|line| !line.starts_with('\t')));
+        lines[lines.len().saturating_sub(10)..].iter().for_each(|line| eprintln!("{line:.400}"));
     }
 }

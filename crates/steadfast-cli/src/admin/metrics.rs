@@ -196,11 +196,22 @@ impl Page {
         self.count("sink_dead", "Messages that could not be written", name, tally.dead);
         self.count("sink_tombstones_ignored", "Tombstones that were ignored", name, tally.tombstones_ignored);
         self.count("sink_unknown_fields", "Fields that no column takes", name, tally.unknown_fields);
-        self.gauge("sink_stalled", "1 while a batch cannot be written", name, sink.live.problem.is_some().into());
+        self.gauge(
+            "sink_stalled",
+            "1 while a batch cannot be read or written",
+            name,
+            sink.live.problem.is_some().into(),
+        );
         if let Some(lag) = sink.live.lag {
             self.gauge("sink_lag", "Messages past the group's committed offsets", name, lag as f64);
         }
-        if let Some(counts) = sink.counts {
+        if let Some(counts) = &sink.counts {
+            self.gauge(
+                "sink_gaps",
+                "Ranges of offsets that were lost, as noted in the database",
+                name,
+                counts.gaps as f64,
+            );
             self.gauge("sink_dead_messages", "Dead messages in the database", name, counts.dead_messages as f64);
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod inbound;
 pub(crate) mod outbound;
 pub(crate) mod queue;
+mod sample;
 pub(crate) mod sink;
 
 use serde_json::json;
@@ -43,8 +44,11 @@ pub(crate) fn warnings(config: &Config) -> Vec<String> {
     warnings_of(&findings(config))
 }
 
-pub(crate) fn report(config: &Config, json: bool) -> Result<(), Exit> {
-    let findings = findings(config);
+pub(crate) fn report(config: &Config, json: bool, sample_size: Option<u16>) -> Result<(), Exit> {
+    let mut findings = findings(config);
+    if let Some(size) = sample_size {
+        crate::runtime::block_on(sample::add_to(&mut findings, config, size))?;
+    }
     let warnings = warnings_of(&findings);
     if json {
         let of = |kind: &str| {

@@ -8,11 +8,12 @@ use super::Finding;
 pub(crate) fn what_is_done(sink: &SinkSettings) -> String {
     let stays = match (&sink.version_column, sink.on_collision) {
         (Some(version), _) => format!("the one with the higher {version}"),
-        (None, OnCollision::Update) => "the later".into(),
+        (None, OnCollision::Update | OnCollision::Replace) => "the later".into(),
         (None, OnCollision::Keep) => "the first".into(),
     };
+    let other = if sink.on_collision == OnCollision::Replace { "" } else { " and the other is saved" };
     format!(
-        "writes topic {} to table {}, one row for each ({}); of two that differ, {stays} stays and the other is saved",
+        "writes topic {} to table {}, one row for each ({}); of two that differ, {stays} stays{other}",
         sink.consumer.topic,
         sink.table,
         sink.key_columns.join(", ")
@@ -27,7 +28,7 @@ pub(super) fn finding(sink: &SinkSettings) -> Finding {
         |name: &str| sink.consumer.kafka.iter().find(|(given, _)| given == name).map(|(_, value)| value.to_lowercase());
     Finding {
         table: format!("sink.{}", sink.consumer.name),
-        lines: vec![what_is_done(sink), "its table is checked when it starts".into()],
+        lines: vec![what_is_done(sink), "its table is checked when it starts, or now with --sample".into()],
         figures: json!({ "name": sink.consumer.name, "consumer_group": sink.consumer.consumer_group, "key_columns": sink.key_columns }),
         warnings: super::those_that_apply([
             (

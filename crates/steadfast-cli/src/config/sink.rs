@@ -1,8 +1,9 @@
 //! `[sink.NAME]`.
 
 use steadfast_kafka::Settings;
-use steadfast_kafka::internal::{Mapping, OnCollision, OnTombstone, Sink, SinkSettings, Source};
+use steadfast_kafka::internal::{Mapping, OnCollision, OnTombstone, RegistrySettings, Sink, SinkSettings, Source};
 
+use super::parts::read_tls;
 use super::table::Table;
 use super::{Place, Placed, StoreSettings};
 use crate::exit::Exit;
@@ -33,6 +34,7 @@ pub(super) fn read(
     let on_collision = table.get("on_collision")?.unwrap_or(OnCollision::Update);
     let on_tombstone = table.get("on_tombstone")?.unwrap_or(OnTombstone::Ignore);
     let (kafka, columns) = (table.pairs("kafka")?, table.each("columns", read_mapping)?);
+    let registry = read_registry(&mut table)?;
     table.finish()?;
 
     let brokers = table.required("brokers", brokers, "\"localhost:9092\"")?.join(",");
@@ -46,6 +48,7 @@ pub(super) fn read(
     }
     let settings = SinkSettings {
         consumer,
+        registry,
         table: table.required("table", users_table, "\"vitals\"")?,
         key_columns: table.required("key_columns", key_columns, "[\"patient_id\", \"event_time\"]")?,
         version_column,
@@ -55,6 +58,18 @@ pub(super) fn read(
     };
     settings.validate().map_err(|error| table.invalid(error))?;
     Ok(SinkConfig { settings, database, place: table.place("table") })
+}
+
+/// A URL, or a table with that and `tls`.
+fn read_registry(sink: &mut Table<'_>) -> Result<Option<RegistrySettings>, Exit> {
+    if !sink.is_table("schema_registry") {
+        return Ok(sink.get("schema_registry")?.map(|url| RegistrySettings { url, tls: Default::default() }));
+    }
+    sink.nested("schema_registry", |table| {
+        let (url, tls) = (table.get("url")?, read_tls(table)?.unwrap_or_default());
+        table.finish()?;
+        Ok(RegistrySettings { url: table.required("url", url, "\"https://registry:8081\"")?, tls })
+    })
 }
 
 fn read_mapping<'a>(columns: &mut Table<'a>, column: &'a str) -> Result<Mapping, Exit> {
@@ -72,7 +87,7 @@ impl SinkConfig {
 
     /// Opens its database, and makes sure that it could run.
     pub(crate) async fn open(&self) -> Result<Sink, Exit> {
-        let sink = Sink::new(self.settings.clone(), self.database.open().await?);
+        let sink = Sink::new(self.settings.clone(), self.database.open().await?).map_err(Exit::failure)?;
         let cannot_start =
             |problem| Exit::failure(format!("{}: sink.{} cannot start: {problem}", self.place, self.name()));
         sink.check().await.map_err(cannot_start)?;

@@ -166,11 +166,12 @@ words! {
     Jitter { "full" => Self::Full, "decorrelated" => Self::Decorrelated }
     OnUnknown { "retry" => Self::Retry, "dead" => Self::Dead }
     State { "waiting" => Self::Waiting, "running" => Self::Running, "done" => Self::Done, "dead" => Self::Dead }
-    OnCollision { "update" => Self::Update, "keep" => Self::Keep }
+    OnCollision { "update" => Self::Update, "keep" => Self::Keep, "replace" => Self::Replace }
     OnTombstone { "ignore" => Self::Ignore, "delete" => Self::Delete }
     Reading {
         "epoch_s" => Self::Epoch(1_000_000_000), "epoch_ms" => Self::Epoch(1_000_000), "epoch_us" => Self::Epoch(1000),
-        "epoch_ns" => Self::Epoch(1), "text" => Self::Text, "boolean" => Self::Boolean
+        "epoch_ns" => Self::Epoch(1), "epoch_days" => Self::Epoch(86_400_000_000_000), "text" => Self::Text,
+        "boolean" => Self::Boolean, "base64" => Self::Base64
     }
     Trip { "dead" => Self::Dead, "ratio" => Self::Ratio }
     RetryWrites { "never" => Self::Never, "keyed" => Self::Keyed, "always" => Self::Always }

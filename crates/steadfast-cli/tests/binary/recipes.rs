@@ -51,8 +51,9 @@ async fn a_paid_order_sends_a_signed_webhook() {
 }
 
 #[tokio::test]
+#[ignore = "needs Kafka; run scripts/test"]
 async fn a_reading_becomes_a_row() {
-    let (kafka, db) = (Kafka::mock(1), Db::sqlite());
+    let (kafka, db) = (Kafka::start(1).await, Db::sqlite());
     crate::sinks::create_vitals(&db).await;
     kafka.send([reading(0)]).await;
     let recipe = block("recipes.md", "toml", "[sink").replace("localhost:9092", &kafka.brokers);

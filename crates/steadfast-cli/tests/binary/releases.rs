@@ -10,7 +10,7 @@ use tokio::process::Command;
 use crate::process::Folder;
 use crate::sinks::{NINE, VITALS, caught_up, create_vitals, vital};
 
-on_both!(every_releases_store_opens_whole, a_store_of_this_release_opens_whole);
+on_both!(with Kafka: every_releases_store_opens_whole, a_store_of_this_release_opens_whole);
 
 const BINARY: &[u8] = b"\x00\xff\xfe bytes";
 
@@ -58,7 +58,7 @@ pub(crate) async fn fill(db: &Db) {
         (_, b"retried") => Reply::status(503).header("retry-after", "300000000"),
         _ => Reply::status(200),
     });
-    let (kafka, folder) = (Kafka::mock(1), Folder::new());
+    let (kafka, folder) = (Kafka::start(1).await, Folder::new());
     create_vitals(db).await;
     kafka.send([vital("a", NINE, 1), vital("a", NINE, 2), vital("b", NINE, -1)]).await;
     let mut steadfast = folder.serve(&config(db, &kafka, &service.url, "3650d")).await;
@@ -99,7 +99,7 @@ pub(crate) async fn fill(db: &Db) {
 
 /// Uses all that [`fill`] left, as a user would.
 pub(crate) async fn is_whole(db: &Db) {
-    let (service, kafka, folder) = (Server::statuses(&[200]), Kafka::mock(1), Folder::new());
+    let (service, kafka, folder) = (Server::statuses(&[200]), Kafka::start(1).await, Folder::new());
     let steadfast = folder.serve(&config(db, &kafka, &service.url, "5s")).await;
     let replay = order(&steadfast.url, "done").await;
     assert_eq!((replay.status, &*replay.header("x-order"), &replay.body[..]), (201, "42", BINARY));

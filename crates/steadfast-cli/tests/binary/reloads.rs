@@ -14,7 +14,7 @@ use crate::queues::until_there_are;
 use crate::sinks::{NINE, VITALS, caught_up, create_vitals, vital};
 use crate::streams::{answering_once, echoing_tunnels};
 
-on_both!(only_the_queues_and_sinks_that_changed_are_disturbed);
+on_both!(with Kafka: only_the_queues_and_sinks_that_changed_are_disturbed);
 
 #[tokio::test]
 async fn no_call_fails_through_ten_reloads_and_streams_and_tunnels_go_on() {

@@ -8,6 +8,7 @@ use steadfast_testkit::*;
 use crate::process::{Folder, Steadfast};
 
 on_both!(
+    with Kafka:
     two_results_under_one_key_are_both_kept_and_counted,
     a_bad_message_is_dead_with_its_reason_and_can_be_redriven,
     columns_come_from_every_part_of_a_record_and_keep_every_digit,
@@ -26,25 +27,89 @@ pub(crate) async fn create_vitals(db: &Db) {
 pub(crate) const VITALS: &str = "table = 'vitals'\nkey_columns = ['patient_id', 'event_time']\n";
 
 pub(crate) fn config(db: &Db, kafka: &Kafka, settings: &str) -> String {
-    // A real broker takes no shorter session.
-    let session = if std::env::var_os("STEADFAST_TEST_KAFKA").is_some() { 6000 } else { 3000 };
     format!(
         "store = '{}'\n[sink.vitals]\nbrokers = '{}'\ntopic = '{topic}'\nconsumer_group = '{topic}'
-         kafka = {{ session.timeout.ms = {session}, 'max.poll.interval.ms' = {session}, heartbeat.interval.ms = 200 }}\n{settings}",
+         kafka = {{ session.timeout.ms = 3000, 'max.poll.interval.ms' = 6000, heartbeat.interval.ms = 200 }}\n{settings}",
         db.url,
         kafka.brokers,
         topic = kafka.topic
     )
 }
 
+async fn lag(folder: &Folder) -> Value {
+    folder.run(&["sinks", "status", "--json"]).await.json()["sinks"][0]["lag"].clone()
+}
+
 /// The sink's status, once the group has committed all that has been sent.
 pub(crate) async fn caught_up(folder: &Folder, sink: &Steadfast) -> Value {
     until("there is no lag", async || {
         tokio::time::sleep(ms(200)).await;
-        folder.run(&["sinks", "status", "--json"]).await.json()["sinks"][0]["lag"] == 0
+        lag(folder).await == 0
     })
     .await;
     sink.status().await["sinks"][0].clone()
+}
+
+/// A topic, and a sink that reads it.
+pub(crate) struct Pipeline {
+    pub(crate) kafka: Kafka,
+    pub(crate) folder: Folder,
+    pub(crate) sink: Steadfast,
+}
+
+impl Pipeline {
+    pub(crate) async fn start(db: &Db, settings: &str) -> Self {
+        Self::on(Kafka::start(1).await, db, settings).await
+    }
+
+    pub(crate) async fn on(kafka: Kafka, db: &Db, settings: &str) -> Self {
+        let folder = Folder::new();
+        Self { sink: folder.serve(&config(db, &kafka, settings)).await, kafka, folder }
+    }
+
+    pub(crate) async fn restart(&mut self) {
+        self.sink = self.folder.start(self.folder.command(&["run"])).await;
+    }
+
+    pub(crate) async fn lag(&self) -> Value {
+        lag(&self.folder).await
+    }
+
+    pub(crate) async fn caught_up(&self) -> Value {
+        caught_up(&self.folder, &self.sink).await
+    }
+
+    /// Gives the sink's status once it has dealt with them.
+    pub(crate) async fn send<K: AsRef<str>, V: AsRef<[u8]>>(&self, records: impl IntoIterator<Item = (K, V)>) -> Value {
+        self.kafka.send(records).await;
+        self.caught_up().await
+    }
+
+    /// Has a new group read the whole topic, and gives the status of its sink.
+    pub(crate) async fn replay(&self, db: &Db, settings: &str) -> Value {
+        let (folder, group) = (Folder::new(), format!("consumer_group = '{}-", fastrand::u64(..)));
+        caught_up(
+            &folder,
+            &folder.serve(&config(db, &self.kafka, settings).replace("consumer_group = '", &group)).await,
+        )
+        .await
+    }
+
+    /// Why each of its dead messages is dead, in the order of their offsets.
+    pub(crate) async fn reasons(&self) -> Vec<String> {
+        let mut dead = get(&self.sink.admin("/v1/sinks/vitals/dead")).await.json()["dead"].as_array().unwrap().clone();
+        dead.sort_by_key(|dead| dead["offset"].as_i64());
+        dead.iter().map(|dead| dead["reason"].as_str().unwrap().into()).collect()
+    }
+
+    pub(crate) async fn until_it_is_stalled_by(&self, cause: &str) {
+        until(cause, async || {
+            tokio::time::sleep(ms(100)).await;
+            self.sink.status().await["sinks"][0]["problem"].as_str().is_some_and(|problem| problem.contains(cause))
+                && get(&self.sink.admin("/metrics")).await.text().contains("steadfast_sink_stalled{sink=\"vitals\"} 1")
+        })
+        .await;
+    }
 }
 
 async fn sunk(db: &Db, settings: &str, records: &[(&str, String)]) -> (Kafka, Folder, Steadfast, Value) {
@@ -61,7 +126,7 @@ pub(crate) fn vital(patient: &str, time: &str, rate: impl Into<Value>) -> (&'sta
 
 pub(crate) const NINE: &str = "2026-03-01T09:00:00Z";
 
-fn tally(status: &Value) -> [u64; 4] {
+pub(crate) fn tally(status: &Value) -> [u64; 4] {
     ["written", "duplicates", "collisions", "dead"].map(|name| status[name].as_u64().unwrap())
 }
 
@@ -219,8 +284,9 @@ async fn the_outbox_publishes_in_order_with_its_key_as_a_header(db: Db) {
 }
 
 #[tokio::test]
+#[ignore = "needs Kafka; run scripts/test"]
 async fn the_binary_has_tls_scram_and_the_codecs_and_quotes_no_property() {
-    let (db, kafka) = (Db::sqlite(), Kafka::mock(1));
+    let (db, kafka) = (Db::sqlite(), Kafka::start(1).await);
     create_vitals(&db).await;
     let with =
         |properties: &str| config(&db, &kafka, VITALS).replace("kafka = {", &format!("kafka = {{ {properties},"));

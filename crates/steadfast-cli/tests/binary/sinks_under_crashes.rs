@@ -9,6 +9,7 @@ use crate::process::Folder;
 use crate::sinks::{NINE, VITALS, caught_up, config, create_vitals, vital};
 
 on_both!(
+    with Kafka:
     crashes_and_rebalances_leave_the_table_of_one_clean_pass,
     a_tail_that_was_written_but_not_committed_changes_nothing,
     an_outage_longer_than_the_poll_interval_loses_nothing
@@ -88,6 +89,7 @@ async fn an_outage_longer_than_the_poll_interval_loses_nothing(db: Db) {
 }
 
 #[tokio::test]
+#[ignore = "needs Kafka; run scripts/test"]
 async fn a_group_whose_offsets_are_reset_is_written_again() {
     use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
     let (db, kafka, folder) = (Db::sqlite(), Kafka::start(1).await, Folder::new());

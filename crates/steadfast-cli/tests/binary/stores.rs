@@ -11,8 +11,9 @@ use crate::process::{Folder, Steadfast};
 use crate::queues::{add, backlog, config, job, until_there_are};
 use crate::sinks::{NINE, VITALS, create_vitals, vital};
 
+on_both!(an_enqueue_that_is_refused_during_a_lock_is_never_stored);
 on_both!(
-    an_enqueue_that_is_refused_during_a_lock_is_never_stored,
+    with Kafka:
     the_commands_that_only_look_work_on_a_store_that_takes_no_writes,
     the_manuals_backup_restores_whole,
     a_dump_of_the_data_alone_restores_whole_into_a_migrated_database
@@ -27,7 +28,7 @@ struct Everything {
 
 impl Everything {
     async fn on(db: &Db) -> Self {
-        let (service, kafka) = (Server::statuses(&[201]), Kafka::mock(1));
+        let (service, kafka) = (Server::statuses(&[201]), Kafka::start(1).await);
         let url = &service.url;
         let config = format!(
             "{}[inbound.front]\nlisten = 0\nupstream = '{url}'\nidempotency = {{ scope = 'X-Account-Id' }}
@@ -181,7 +182,7 @@ async fn an_enqueue_that_is_refused_during_a_lock_is_never_stored(db: Db) {
 }
 
 async fn the_commands_that_only_look_work_on_a_store_that_takes_no_writes(db: Db) {
-    let kafka = Kafka::mock(1);
+    let kafka = Kafka::start(1).await;
     let folder = Folder::with_config(&crate::sinks::config(&db, &kafka, VITALS));
     folder.run(&["migrate"]).await;
     db.execute(&backlog(1, "NULL")).await;
@@ -238,7 +239,7 @@ async fn no_text_stops_a_queue_or_a_sink_whatever_the_databases_encoding() {
             "0" => Reply::status(503).text(&b"busy \xe2\x80\x94 later \0 \xff"[..]),
             _ => Reply::status(200),
         });
-        let (kafka, folder) = (Kafka::mock(1), Folder::new());
+        let (kafka, folder) = (Kafka::start(1).await, Folder::new());
         create_vitals(&db).await;
         kafka.send([vital("a", "—", 1), vital("—", NINE, "—"), vital("b", NINE, 1)]).await;
         let queue = format!("[queue.hooks]\nurl = '{}'\nallow_private = true\nbackoff.base = '5ms'", server.url);

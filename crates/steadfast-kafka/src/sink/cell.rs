@@ -2,24 +2,16 @@
 
 use std::borrow::Cow;
 
-use jiff::{Timestamp, civil};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::value::RawValue;
 
 use super::settings::Reading;
 use super::table::{Column, Kind, Role};
+use super::times::{self, NO_ZONE};
+use crate::format::{Datum, Moment, Scale, calendar};
 
-const MILLIS: i128 = 1_000_000;
-const NO_ZONE: &str = "is a time with no zone; send it with Z or an offset";
-
-/// A part of a message.
-#[derive(Clone, Copy)]
-pub(super) enum Given<'a> {
-    Json(&'a RawValue),
-    Bytes(&'a [u8]),
-    Millis(i64),
-}
-
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Cell<'a> {
     /// It leaves its column alone.
     Absent,
@@ -29,13 +21,14 @@ pub(super) enum Cell<'a> {
     Text(Cow<'a, str>),
 }
 
-type Problem = &'static str;
+/// It follows the column's name.
+pub(super) type Problem = &'static str;
 
 impl<'a> Cell<'a> {
-    pub(super) fn of(given: Given<'a>, column: &Column) -> Result<Self, Problem> {
+    pub(super) fn of(given: &Datum<'a>, column: &Column) -> Result<Self, Problem> {
         let looks_numeric =
             |text: &str| text.contains(|it: char| it.is_ascii_digit()) && text.trim().parse::<f64>().is_ok();
-        match Self::spelt(given, column)? {
+        match Self::spelt(given, column.kind, column)? {
             Self::Text(text) if column.converts_numbers && looks_numeric(&text) => match is_number(&text) {
                 true => exact(text),
                 false => Err("would be turned into a number by SQLite in a column of this type; declare it TEXT"),
@@ -44,45 +37,62 @@ impl<'a> Cell<'a> {
         }
     }
 
-    fn spelt(given: Given<'a>, column: &Column) -> Result<Self, Problem> {
-        let (text, quoted): (Cow<'a, str>, bool) = match (given, column.kind) {
-            (Given::Json(json), _) if json.get() == "null" => return Ok(Self::Null),
-            (Given::Json(json), Kind::Json) => return Ok(Self::Text(json.get().into())),
-            (Given::Json(json), Kind::Array) => return array(json),
-            (Given::Bytes(bytes), Kind::Bytes) => return Ok(in_hex(bytes)),
-            (Given::Json(json), _) => (unquoted(json)?, json.get().starts_with('"')),
-            (Given::Bytes(bytes), _) => (str::from_utf8(bytes).map_err(|_| "is not UTF-8")?.into(), true),
-            (Given::Millis(millis), _) => (millis.to_string().into(), false),
+    /// `kind` is the column's, or that of its items.
+    fn spelt(given: &Datum<'a>, kind: Kind, column: &Column) -> Result<Self, Problem> {
+        let (text, quoted): (Cow<'a, str>, bool) = match (given, kind) {
+            _ if given.is_null() => return Ok(Self::Null),
+            (_, Kind::Array) => return array(given, column).map(|text| Self::Text(text.into())),
+            (Datum::Bytes(bytes), Kind::Bytes) => return Ok(in_hex(bytes)),
+            (Datum::Bytes(bytes), _) => (String::from_utf8(bytes.to_vec()).map_err(|_| "is not UTF-8")?.into(), true),
+            // A schema with no type for JSON has it in a string.
+            (Datum::Text(text), Kind::Json) if text.starts_with(['{', '[']) => {
+                return Ok(Self::Text(Datum::Document(text.clone()).to_json()));
+            }
+            (_, Kind::Json) => return Ok(Self::Text(given.to_json())),
+            (Datum::Moment(moment), _) => return Self::of_moment(*moment, kind, column),
+            (Datum::Number(text), _) => (text.clone(), false),
+            _ if let Some(text) = given.as_text() => (text, true),
+            (Datum::Untyped(json), _) if json.get().starts_with('"') => return Err("is not valid Unicode"),
+            _ => (given.to_json(), false),
         };
-        let reading = matches!(given, Given::Millis(_)).then_some(Reading::Epoch(MILLIS)).or(column.reading);
-        match (column.kind, reading) {
+        let is_declared_text = matches!(given, Datum::Text(_));
+        match (kind, column.reading) {
+            (Kind::Bytes, Some(Reading::Base64)) => {
+                STANDARD.decode(&*text).map(|it| in_hex(&it)).map_err(|_| "is not base64")
+            }
             (Kind::Bytes, _) => Ok(in_hex(text.as_bytes())),
             _ if text.contains('\0') => Err("has a NUL character, which a text column cannot hold"),
-            (Kind::Boolean, _) | (_, Some(Reading::Boolean)) => match text.to_lowercase().trim() {
+            (Kind::Bits, _) if quoted || is_number(&text) => Ok(Self::Text(text)),
+            (Kind::Boolean | Kind::Bits, _) | (_, Some(Reading::Boolean)) => match text.to_lowercase().trim() {
                 "true" | "1" => Ok(Self::Number("1".into())),
                 "false" | "0" => Ok(Self::Number("0".into())),
                 _ => Err("is not true or false"),
             },
             (Kind::Integer, Some(Reading::Epoch(unit))) => {
-                let stored_in = if let Some(Reading::Epoch(own)) = column.reading { own } else { unit };
-                Ok(Self::Number(instant(&text, Some(unit))?.as_nanosecond().div_euclid(stored_in).to_string().into()))
+                Ok(Self::Number(times::instant(&text, Some(unit))?.div_euclid(unit.into()).to_string().into()))
             }
             (Kind::Integer, _) => integer(text),
+            (Kind::Float | Kind::Decimal, _) if column.takes_any_number && is_number_or_endless(text.trim()) => {
+                Ok(Self::Number(text))
+            }
             (Kind::Float | Kind::Decimal, _) => number(text).map(Self::Number),
             (Kind::Numeric, _) => exact(number(text)?),
-            (Kind::Date, _) => date(&text),
-            (_, Some(Reading::Epoch(unit))) => instant(&text, Some(unit)).map(time),
-            (Kind::Time, _) => instant(&text, None).map(time),
+            (Kind::Date | Kind::Time | Kind::LocalTime | Kind::Clock | Kind::Interval, _) => {
+                times::spelt(&text, quoted, kind, column.unit()).map(|spelt| Self::Text(spelt.map_or(text, Cow::Owned)))
+            }
+            (_, Some(Reading::Epoch(unit))) => times::instant(&text, Some(unit)).map(time),
             (Kind::Json, _) => Ok(Self::Text(serde_json::json!(text).to_string().into())),
+            (Kind::Hstore, _) => Ok(Self::Text(hstore(&text).map_or(text, Cow::Owned))),
             _ if column.role == Role::Key && !quoted && text.starts_with(['{', '[']) => Err("is an object or a list"),
             (Kind::Text, None) if column.role == Role::Version && !quoted && is_number(&text) => {
                 Err("is a number, and as text 9 would come after 10; declare the column BIGINT")
             }
             // SQLite has no type for times, and two spellings of one instant must be one key.
             (Kind::Text | Kind::Untyped, None)
-                if matches!(column.role, Role::Key | Role::Version) && has_date_and_time(&text) =>
+                if (column.role == Role::Version || column.role == Role::Key && !is_declared_text)
+                    && times::has_date_and_time(&text) =>
             {
-                match instant(&text, None) {
+                match times::instant(&text, None) {
                     Err(problem) if problem != NO_ZONE => Ok(Self::Text(text)),
                     read => read.map(time),
                 }
@@ -92,21 +102,45 @@ impl<'a> Cell<'a> {
         }
     }
 
+    /// A column for numbers takes the count as it came, or in the unit that the column is given.
+    fn of_moment(moment: Moment, kind: Kind, column: &Column) -> Result<Self, Problem> {
+        let text = match (kind, moment.scale) {
+            (Kind::Integer | Kind::Float | Kind::Decimal | Kind::Numeric, _) => {
+                let count = column.unit().map_or(moment.count, |unit| moment.nanos().div_euclid(unit.into()));
+                return integer(count.to_string().into());
+            }
+            (Kind::Date | Kind::Time | Kind::LocalTime, Scale::Clock) => return Err("is a time with no date"),
+            (Kind::Boolean, _) => return Err("is not true or false"),
+            (Kind::Date, _) => calendar::date(moment.nanos()),
+            (Kind::Time | Kind::LocalTime, _) => calendar::instant(moment.nanos()),
+            (Kind::Bytes, _) => return Ok(in_hex(moment.text().as_bytes())),
+            _ => moment.text(),
+        };
+        Ok(Self::Text(text.into()))
+    }
+
     pub(super) fn text(&self) -> Option<&str> {
         match self {
             Self::Absent | Self::Null => None,
             Self::Number(text) | Self::Text(text) => Some(text),
         }
     }
-}
 
-/// A string's contents, or anything else as it was written.
-fn unquoted(json: &RawValue) -> Result<Cow<'_, str>, Problem> {
-    match json.get().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(escaped) if escaped.contains('\\') => {
-            serde_json::from_str(json.get()).map(Cow::Owned).map_err(|_| "is not valid Unicode")
+    pub(super) fn is_given(&self) -> bool {
+        !matches!(self, Self::Absent)
+    }
+
+    /// Its text after a letter, `N` for a number and `T` for any other. It is stored so.
+    pub(super) fn tagged(&self) -> Option<String> {
+        self.text().map(|text| format!("{}{text}", if matches!(self, Self::Number(_)) { 'N' } else { 'T' }))
+    }
+
+    pub(super) fn from_tagged(tagged: Option<&str>) -> Cell<'static> {
+        match tagged.and_then(|tagged| tagged.split_at_checked(1)) {
+            Some(("N", number)) if is_number(number) => Cell::Number(number.to_owned().into()),
+            Some((_, text)) => Cell::Text(text.to_owned().into()),
+            None => Cell::Null,
         }
-        plain => Ok(plain.unwrap_or(json.get()).into()),
     }
 }
 
@@ -114,9 +148,13 @@ fn in_hex(bytes: &[u8]) -> Cell<'static> {
     Cell::Text(format!("\\x{}", hex::encode(bytes)).into())
 }
 
-fn is_number(text: &str) -> bool {
+pub(super) fn is_number(text: &str) -> bool {
     text.starts_with(|first: char| first == '-' || first.is_ascii_digit())
         && serde_json::from_str::<&RawValue>(text).is_ok()
+}
+
+fn is_number_or_endless(text: &str) -> bool {
+    is_number(text) || ["NaN", "Infinity", "-Infinity"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
 fn number(text: Cow<'_, str>) -> Result<Cow<'_, str>, Problem> {
@@ -127,6 +165,9 @@ fn number(text: Cow<'_, str>) -> Result<Cow<'_, str>, Problem> {
 }
 
 fn integer(text: Cow<'_, str>) -> Result<Cell<'_>, Problem> {
+    if !text.starts_with(['+', '-', '0']) && text.parse::<i64>().is_ok() {
+        return Ok(Cell::Number(text));
+    }
     let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
     let whole = whole.parse::<i64>().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'));
     whole.map(|whole| Cell::Number(whole.to_string().into())).ok_or("is not a whole number of up to 64 bits")
@@ -142,95 +183,40 @@ fn exact(number: Cow<'_, str>) -> Result<Cell<'_>, Problem> {
     }
 }
 
-fn date(text: &str) -> Result<Cell<'static>, Problem> {
-    let date = text.trim().parse::<civil::Date>().ok().filter(|_| text.trim().len() <= 10);
-    date.map(|date| Cell::Text(date.to_string().into())).ok_or("is not a date; send it as 2026-03-01")
+fn time(nanos: i128) -> Cell<'static> {
+    Cell::Text(calendar::instant(nanos).into())
 }
 
-fn has_date_and_time(text: &str) -> bool {
-    matches!(
-        text.trim().as_bytes(),
-        [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b't' | b' ', _, _, b':', ..]
-            | [_, _, _, _, _, _, _, _, b'T', _, _, _, _, _, _, b'Z' | b'+' | b'-' | b'.', ..]
-            | [_, _, _, b',', b' ', b'0'..=b'9', ..]
-    )
+/// An item of an array or of an hstore, as PostgreSQL spells it.
+fn item(text: Option<&str>) -> String {
+    text.map_or("NULL".into(), |text| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
 }
 
-fn instant(text: &str, unit: Option<i128>) -> Result<Timestamp, Problem> {
-    let text = text.trim();
-    if let Ok(instant) = text.parse() {
-        return Ok(instant);
+fn array(given: &Datum<'_>, column: &Column) -> Result<String, Problem> {
+    /// PostgreSQL's limit.
+    const MAX_DIMENSIONS: usize = 6;
+    fn spell(given: &Datum<'_>, column: &Column, depth: usize) -> Result<String, Problem> {
+        let may_nest = depth < MAX_DIMENSIONS && column.items != Kind::Json;
+        let spell_item = |datum: &Datum<'_>| match datum {
+            Datum::List(_) if may_nest => spell(datum, column, depth + 1),
+            Datum::Untyped(json) if may_nest && column.items != Kind::Text && json.get().starts_with('[') => {
+                spell(datum, column, depth + 1)
+            }
+            // The database converts these, unless the column has been told what they are.
+            Datum::Untyped(_) if column.reading.is_none() => Ok(item(Cell::spelt(datum, Kind::Other, column)?.text())),
+            _ => Ok(item(Cell::spelt(datum, column.items, column)?.text())),
+        };
+        let items = given.items().ok_or("is not a list")?.iter().map(spell_item).collect::<Result<Vec<_>, _>>()?;
+        Ok(format!("{{{}}}", items.join(",")))
     }
-    if is_number(text) {
-        let unit =
-            unit.ok_or("is a number; say which time it is with as = \"epoch_s\", \"epoch_ms\" or \"epoch_us\"")?;
-        return since_epoch(text, unit).ok_or("is not a time from the year 1 to 9999; check its unit");
-    }
-    let joined = text.rsplit_once(' ').and_then(|(time, zone)| {
-        let is_utc = ["utc", "gmt"].contains(&zone.to_lowercase().as_str());
-        format!("{time}{}", if is_utc { "Z" } else { zone }).parse().ok()
-    });
-    joined.or_else(|| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()).ok_or_else(|| {
-        if text.parse::<civil::DateTime>().is_ok() { NO_ZONE } else { "is not a time; send it as 2026-03-01T09:00:00Z" }
-    })
+    spell(given, column, 1)
 }
 
-fn since_epoch(number: &str, unit: i128) -> Option<Timestamp> {
-    let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let fraction = &fraction[..fraction.len().min(12)];
-    let (scaled, shift) =
-        (format!("{whole}{fraction}").parse::<i128>().ok()?.checked_mul(unit)?, exponent.parse::<i8>().ok()?);
-    let shift = i32::from(shift) - fraction.len() as i32;
-    let power = 10_i128.checked_pow(shift.unsigned_abs())?;
-    let nanos = if shift < 0 { scaled / power } else { scaled.checked_mul(power)? };
-    Timestamp::new((nanos / 1_000_000_000).try_into().ok()?, (nanos % 1_000_000_000) as i32).ok()
-}
-
-/// Of a fixed width, so that SQLite sorts it rightly.
-fn time(instant: Timestamp) -> Cell<'static> {
-    Cell::Text(format!("{instant:.6}").into())
-}
-
-/// As PostgreSQL spells an array.
-fn array(json: &RawValue) -> Result<Cell<'static>, Problem> {
-    let items = serde_json::from_str::<Vec<&RawValue>>(json.get()).map_err(|_| "is not a list")?;
-    let item = |json: &RawValue| match json.get() {
-        "null" => Ok("NULL".into()),
-        _ => Ok(format!("\"{}\"", unquoted(json)?.replace('\\', "\\\\").replace('"', "\\\""))),
+/// `None` unless the text is a JSON object.
+fn hstore(text: &str) -> Option<String> {
+    let pair = |field: &crate::format::Field<'_>| {
+        let value = (!field.datum.is_null()).then(|| field.datum.as_text().unwrap_or_else(|| field.datum.to_json()));
+        format!("{}=>{}", item(Some(&field.name)), item(value.as_deref()))
     };
-    Ok(Cell::Text(
-        format!("{{{}}}", items.into_iter().map(item).collect::<Result<Vec<_>, Problem>>()?.join(",")).into(),
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ordinary_spellings_of_one_instant_are_one() {
-        let nine: Timestamp = "2026-03-01T09:00:00Z".parse().unwrap();
-        for text in [
-            "2026-03-01T10:00:00+01:00",
-            "2026-03-01 09:00:00.000z",
-            "2026-03-01 10:00:00 +0100",
-            "2026-03-01 09:00:00 UTC",
-            "2026-03-01T04:00-05",
-            "20260301T090000Z",
-            "Sun, 01 Mar 2026 09:00:00 GMT",
-            "2026-03-01T10:00:00+01:00[Europe/Paris]",
-        ] {
-            assert_eq!(instant(text, None), Ok(nine), "{text}");
-        }
-        for (text, unit) in [("1772355600", 1000 * MILLIS), ("1772355600000.0", MILLIS), ("1.7723556E12", MILLIS)] {
-            assert_eq!(instant(text, Some(unit)), Ok(nine), "{text}");
-        }
-        assert_eq!(
-            instant("1772355600.000001", Some(1000 * MILLIS)).map(time),
-            Ok(Cell::Text("2026-03-01T09:00:00.000001Z".into()))
-        );
-        assert_eq!(["2026-03-01T09:00:00", "2026-03-01 09:00"].map(|text| instant(text, None)), [Err(NO_ZONE); 2]);
-        assert!(["1e99", "-1e30", "1e-200", "now"].iter().all(|text| instant(text, Some(1)).is_err()));
-    }
+    Some(Vec::from_iter(Datum::whole(text.as_bytes()).ok()?.fields()?.iter().map(pair)).join(","))
 }

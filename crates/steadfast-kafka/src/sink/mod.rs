@@ -1,98 +1,175 @@
-//! The table sink: a consumer whose handler upserts each message into a user's table.
+//! The table sink: a consumer that writes each message to its row in a user's table.
+//!
+//! A message becomes an [entry](entry) with a [cell](cell) for each column. [`decide`] says what an entry does to its row,
+//! [`rounds`] does that for many at once, and [`write`] finds the messages that the database refuses.
 
+mod catalog;
 mod cell;
+mod collisions;
+mod ddl;
+mod debezium;
+mod decide;
 mod entry;
-mod fields;
+mod fault;
+mod given;
+mod layers;
+mod memory;
 mod operator;
+mod rounds;
+mod sample;
 mod settings;
+mod skip;
 mod statements;
 mod table;
+mod taken;
+mod times;
 mod write;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
-use sqlx::Pool;
-use steadfast_store::Database;
-use steadfast_store::internal::Store;
+use steadfast_store::internal::{Conn, Store, Writing as Transaction};
 use tokio_util::sync::CancellationToken;
 
+use self::entry::{MAX_MISSING, Missing};
 pub use self::operator::Counts;
+pub use self::sample::Sample;
 pub use self::settings::{Mapping, OnCollision, OnTombstone, Reading, SinkSettings, Source};
 use self::table::Table;
-use crate::assignment::Assignment;
-use crate::consumer::BoxError;
+use self::write::{Guess, Writing, waiting_for};
+use crate::error::BoxError;
+use crate::format::{Registry, Schemas, wire_format};
 use crate::live::Live;
-use crate::{Consumer, Error, lag};
+use crate::reader::{Assignment, Client};
+use crate::span::Span;
+use crate::writer::{Destination, Failure, Opened, WRITE_TIMEOUT, Writer, Written};
+use crate::{Batch, Error, Message, lag};
 
 /// One sink, on a database that has steadfast's tables.
 pub struct Sink {
     /// Its settings.
     pub settings: SinkSettings,
-    store: Store,
-    live: Arc<Mutex<Live>>,
+    writer: Writer,
+    registry: Option<Registry>,
+    guess: Mutex<Guess>,
+    /// The fields that have had no column, by name.
+    missing: Mutex<BTreeMap<String, Missing>>,
+}
+
+/// The schemas that these messages name.
+async fn schemas_of<'m>(
+    registry: Option<&Registry>,
+    messages: impl Iterator<Item = &'m Message>,
+) -> Result<Schemas, BoxError> {
+    let Some(registry) = registry else { return Ok(Schemas::new()) };
+    let mut ids = std::collections::BTreeSet::new();
+    for message in messages {
+        ids.extend([message.key(), message.value()].into_iter().filter_map(|bytes| Some(wire_format(bytes?)?.0)));
+    }
+    Ok(registry.schemas(ids).await?)
 }
 
 impl Sink {
     /// A sink that does nothing yet.
-    pub fn new(settings: SinkSettings, store: Store) -> Self {
-        Self { settings, store, live: Arc::default() }
+    pub fn new(settings: SinkSettings, store: Store) -> Result<Self, Error> {
+        let writer = Writer { settings: settings.consumer.clone(), store, live: Default::default() };
+        let registry = settings.registry.as_ref().map(Registry::new).transpose()?;
+        Ok(Self { settings, writer, registry, guess: Mutex::default(), missing: Mutex::default() })
     }
 
     /// The same sink, which goes on with the counters of `predecessor`.
     #[must_use]
     pub fn after(self, predecessor: &Self) -> Self {
-        Self { live: predecessor.live.clone(), ..self }
+        Self { writer: Writer { live: predecessor.writer.live.clone(), ..self.writer }, ..self }
     }
 
     /// Fails unless its table is fit to be written, and its Kafka client can be made. The error says what to change.
     pub async fn check(&self) -> Result<(), BoxError> {
         let mut unconnected = self.settings.consumer.client()?;
         unconnected.remove("bootstrap.servers").remove("group.id");
-        drop::<crate::assignment::Client>(unconnected.create_with_context(Assignment::of(&self.settings.consumer))?);
-        let checked = async {
-            let mut tx = self.store.begin_for(crate::consumer::WRITE_TIMEOUT).await?;
-            Table::read(&mut tx.conn(), &self.settings).await?.require_unique_key(&mut tx.conn()).await
-        };
-        tokio::time::timeout(crate::consumer::WRITE_TIMEOUT, checked).await?
+        drop::<Client>(unconnected.create_with_context(Assignment::of(&self.settings.consumer))?);
+        let checked = async { Table::read(&mut self.begin().await?.conn(), &self.settings).await };
+        match tokio::time::timeout(WRITE_TIMEOUT, checked).await? {
+            // A lock passes by itself, and must not keep the rest of the process from starting.
+            Err(error) if error.downcast_ref().is_some_and(steadfast_store::Error::is_about_a_lock) => Ok(()),
+            checked => checked.map(drop),
+        }
     }
 
     /// What this process has done.
     pub fn live(&self) -> Live {
-        self.live.lock().clone()
+        let mut live = self.writer.live.lock().clone();
+        live.problem = live.problem.or(live.reading_problem.take());
+        live.missing_columns = self.missing.lock().values().map(|missing| missing.statement.clone()).collect();
+        live
     }
 
     /// Consumes until `stop`, or until its client fails for good. It can then be run again.
     pub async fn run(&self, stop: &CancellationToken) -> Result<(), Error> {
         let consuming = async {
-            let _watching = lag::watch(&self.settings.consumer, self.live.clone())?;
-            match self.store {
-                #[cfg(feature = "sqlite")]
-                Store::Sqlite(ref pool, _) => self.consume(pool, stop).await,
-                #[cfg(feature = "postgres")]
-                Store::Postgres(ref pool) => self.consume(pool, stop).await,
-                #[allow(unreachable_patterns)]
-                _ => Err(Error::Store(no_such_database().into())),
+            let _watching = lag::watch(&self.settings.consumer, self.writer.live.clone())?;
+            tokio::select! {
+                ended = self.writer.run(self, stop.cancelled()) => ended,
+                () = memory::keep_forgetting(&self.writer.store) => Ok(()),
             }
         };
         consuming.await.inspect_err(|error| {
-            let mut live = self.live.lock();
+            let mut live = self.writer.live.lock();
             (live.problem, live.lag) = (Some(error.to_string()), None);
         })
     }
 
-    async fn consume<DB: Database>(&self, pool: &Pool<DB>, stop: &CancellationToken) -> Result<(), Error> {
-        let (mut consumer, settings) =
-            (Consumer::new(self.settings.consumer.clone(), pool.clone()), self.settings.clone());
-        consumer.live = self.live.clone();
-        consumer
-            .handle(async move |tx, batch| write::batch(&mut DB::conn(tx), &settings, batch).await)
-            .run(stop.cancelled())
-            .await
+    async fn begin(&self) -> Result<Transaction, steadfast_store::Error> {
+        let mut tx = self.writer.store.begin_for(WRITE_TIMEOUT).await?;
+        tx.conn().script(write::PREPARE).await.map(|()| tx)
+    }
+
+    async fn commit(&self, tx: Transaction) -> Result<(), Failure> {
+        match tx.commit().await.inspect_err(|error| self.writer.store.notice(error)) {
+            // SQLite checks a deferred foreign key only now.
+            Err(error) if error.is_about_the_data() => Err(Failure::Undone(error.to_string())),
+            committed => committed.map_err(waiting_for),
+        }
+    }
+
+    /// The columns are read for each batch, so a change to the table applies from the next one.
+    async fn write_batch(&self, conn: &mut Conn<'_>, schemas: &Schemas, batch: &Batch) -> Result<(), Failure> {
+        let table = Table::read(conn, &self.settings).await.map_err(|error| match error.downcast() {
+            Ok(of_the_database) => waiting_for(*of_the_database),
+            Err(other) => Failure::Unavailable(other),
+        })?;
+        let mut guess = *self.guess.lock();
+        let missing = Writing { settings: &self.settings, table: &table, schemas, batch }.write(conn, &mut guess).await;
+        *self.guess.lock() = guess;
+        self.tell_of(missing?, &table);
+        Ok(())
+    }
+
+    fn tell_of(&self, missing: BTreeMap<String, Missing>, table: &Table) {
+        let mut known = self.missing.lock();
+        known.retain(|name, _| !table.has_column(name));
+        for (name, missing) in missing {
+            if known.len() < MAX_MISSING && !known.contains_key(&name) {
+                let remedy = if missing.has_schema { &missing.statement } else { "see missing_columns in /v1/status" };
+                let dependency = &self.settings.consumer.name;
+                tracing::warn!(target: "steadfast", dependency, "a field has no column, and is left out; to keep it: {remedy}");
+                known.insert(name, missing);
+            }
+        }
     }
 }
 
-/// Another crate of the same build can give the store a database that this one lacks.
-fn no_such_database() -> sqlx::Error {
-    sqlx::Error::Configuration("turn on steadfast-kafka's feature for this database".into())
+impl Destination for Sink {
+    async fn write(&self, writer: &Writer, spans: &[Span]) -> Result<Written, Failure> {
+        // Before the transaction, which on SQLite would keep every other writer waiting for the registry.
+        let messages = Vec::from_iter(spans.iter().flat_map(|span| &span.messages));
+        let schemas = schemas_of(self.registry.as_ref(), messages.into_iter()).await?;
+        let mut tx = self.begin().await?;
+        let opened = Opened::of(&mut tx.conn(), writer, spans).await?;
+        if !opened.batch.messages().is_empty() {
+            self.write_batch(&mut tx.conn(), &schemas, &opened.batch).await?;
+        }
+        let written = opened.close(&mut tx.conn(), writer).await?;
+        self.commit(tx).await.map(|()| written)
+    }
 }

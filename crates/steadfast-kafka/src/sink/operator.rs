@@ -1,4 +1,4 @@
-//! What an operator can see of a sink's dead messages and collisions, and do to them.
+//! What an operator can see of a sink's dead messages, collisions and gaps, and do to them.
 
 use std::sync::Arc;
 
@@ -7,16 +7,22 @@ use serde_json::{Value as Json, json};
 use steadfast_store::internal::{Row, Sql};
 use steadfast_store::{Error, args, sql};
 
-use super::{Sink, write};
-use crate::consumer::{BoxError, WRITE_TIMEOUT};
+use super::{Sink, schemas_of};
+use crate::error::BoxError;
 use crate::live::Tally;
-use crate::{Batch, dead};
+use crate::writer::{Failure, WRITE_TIMEOUT};
+use crate::{Batch, Message, dead};
 
 const REDRIVE_PAGE: u32 = 200;
 
 const COUNTS: Sql = sql!(
     "SELECT (SELECT count(*) FROM steadfast_dead_messages WHERE sink = $1) AS dead,
-            (SELECT count(*) FROM steadfast_collisions WHERE sink = $1) AS collisions"
+            (SELECT count(*) FROM steadfast_collisions WHERE sink = $1) AS collisions,
+            (SELECT count(*) FROM steadfast_gaps WHERE sink = $1) AS gaps"
+);
+const LATEST_GAPS: Sql = sql!(
+    "SELECT kafka_partition, first_offset, next_offset, reason FROM steadfast_gaps WHERE sink = $1
+     ORDER BY created_at DESC, kafka_partition, first_offset LIMIT 20"
 );
 const DEAD: Sql = sql!(
     "SELECT id, topic, kafka_partition, kafka_offset, created_at, reason, substr(key, 1, 1024) AS key, substr(value, 1, 4096) AS value
@@ -26,19 +32,26 @@ const COLLISIONS: Sql = sql!(
     "SELECT id, topic, kafka_partition, kafka_offset, created_at, row_key, displaced
      FROM steadfast_collisions WHERE sink = $1 AND id > $2 ORDER BY id LIMIT $3"
 );
+const PAGE: Sql =
+    sql!("SELECT * FROM steadfast_dead_messages WHERE sink = $1 AND id > $2 AND id <= $3 ORDER BY id LIMIT $4");
+/// Another redrive may have taken some of a page meanwhile.
 const TAKE: Sql = sql!(
-    "SELECT * FROM steadfast_dead_messages WHERE sink = $1 AND id > $2 AND id <= $3 ORDER BY id LIMIT $4" ["", "FOR UPDATE"]
+    "SELECT id FROM steadfast_dead_messages WHERE sink = $1 AND id >= $2 AND id <= $3 ORDER BY id" ["", "FOR UPDATE"]
 );
 const FORGET: Sql = sql!("DELETE FROM steadfast_dead_messages WHERE id = $1");
 const EXPLAIN: Sql = sql!("UPDATE steadfast_dead_messages SET reason =" (from_utf8 "$2") "WHERE id = $1");
 
 /// What the database holds for one sink.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Counts {
     /// Its rows in `steadfast_dead_messages`.
     pub dead_messages: i64,
     /// Its rows in `steadfast_collisions`.
     pub stored_collisions: i64,
+    /// Its rows in `steadfast_gaps`.
+    pub gaps: i64,
+    /// The latest of them, each with its `partition`, `first_offset`, `last_offset` and `reason`.
+    pub latest_gaps: Vec<Json>,
 }
 
 /// What a redrive did, or would do.
@@ -57,9 +70,20 @@ pub struct Redriven {
 impl Sink {
     /// What the database holds for it.
     pub async fn counts(&self) -> Result<Counts, Error> {
-        let rows = self.store.read(COUNTS, args![&self.settings.consumer.name]).await?;
+        let rows = self.writer.store.read(COUNTS, args![&self.settings.consumer.name]).await?;
         let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
-        Ok(Counts { dead_messages: row.get("dead")?, stored_collisions: row.get("collisions")? })
+        let (gaps, mut latest_gaps) = (row.get("gaps")?, Vec::new());
+        if gaps > 0 {
+            for gap in self.writer.store.read(LATEST_GAPS, args![&self.settings.consumer.name]).await? {
+                latest_gaps.push(json!({
+                    "partition": gap.get::<i64>("kafka_partition")?,
+                    "first_offset": gap.get::<i64>("first_offset")?,
+                    "last_offset": gap.get::<i64>("next_offset")? - 1,
+                    "reason": gap.text("reason")?,
+                }));
+            }
+        }
+        Ok(Counts { dead_messages: row.get("dead")?, stored_collisions: row.get("collisions")?, gaps, latest_gaps })
     }
 
     /// `{"dead": […], "next": …}`, with the start of each key and value.
@@ -85,7 +109,7 @@ impl Sink {
         fields: fn(&Row) -> Result<Json, Error>,
     ) -> Result<Json, Error> {
         let (rows, mut items) =
-            (self.store.read(sql, args![&self.settings.consumer.name, after, limit + 1]).await?, Vec::new());
+            (self.writer.store.read(sql, args![&self.settings.consumer.name, after, limit + 1]).await?, Vec::new());
         for row in rows.iter().take(limit as usize) {
             let mut item = fields(row)?;
             (item["id"], item["topic"]) = (row.get::<i64>("id")?.to_string().into(), row.text("topic")?.into());
@@ -104,37 +128,57 @@ impl Sink {
     pub async fn redrive(&self, only: Option<i64>, dry_run: bool) -> Result<Redriven, BoxError> {
         let (mut after, last) = only.map_or((0, i64::MAX), |id| (id.saturating_sub(1), id));
         let mut totals = Redriven { dry_run, ..Redriven::default() };
-        while let Some(reached) =
-            tokio::time::timeout(WRITE_TIMEOUT, self.redrive_page(after, last, &mut totals)).await??
-        {
+        loop {
+            let rows =
+                self.writer.store.read(PAGE, args![&self.settings.consumer.name, after, last, REDRIVE_PAGE]).await?;
+            let page =
+                rows.iter().map(|row| Ok((row.get("id")?, dead::message(row)?))).collect::<Result<Vec<_>, Error>>()?;
+            let Some(&(reached, _)) = page.last() else { return Ok(totals) };
+            let mut parts = vec![&page[..]];
+            while let Some(part) = parts.pop() {
+                match (tokio::time::timeout(WRITE_TIMEOUT, self.redrive_part(part, &mut totals)).await?, part) {
+                    (Ok(()), _) => {}
+                    (Err(Failure::Undone(reason)), [(id, _)]) => {
+                        if !dry_run {
+                            self.writer.store.write(EXPLAIN, args![*id, reason.as_bytes()]).await?;
+                        }
+                        totals.still_dead += 1;
+                    }
+                    (Err(Failure::Undone(_)), _) => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),
+                    (Err(failure), _) => return Err(failure.to_string().into()),
+                }
+            }
             after = reached;
         }
-        Ok(totals)
     }
 
-    /// Gives the last id that it met.
-    async fn redrive_page(&self, after: i64, last: i64, totals: &mut Redriven) -> Result<Option<i64>, BoxError> {
-        let mut tx = self.store.begin_for(WRITE_TIMEOUT).await?;
+    /// Writes dead messages, each with its id, in one transaction.
+    async fn redrive_part(&self, part: &[(i64, Message)], totals: &mut Redriven) -> Result<(), Failure> {
+        let schemas =
+            schemas_of(self.registry.as_ref(), Vec::from_iter(part.iter().map(|(_, it)| it)).into_iter()).await?;
+        let (mut tx, name) = (self.begin().await?, &self.settings.consumer.name);
         let conn = &mut tx.conn();
-        let rows = conn.run(TAKE, args![&self.settings.consumer.name, after, last, REDRIVE_PAGE]).await?;
-        let Some(reached) = rows.last().map(|row| row.get("id")).transpose()? else { return Ok(None) };
-        let batch = Batch::of(rows.iter().map(dead::message).collect::<Result<_, _>>()?);
-        write::batch(conn, &self.settings, &batch).await?;
+        let [first, last] = [part.first(), part.last()].map(|end| end.map(|(id, _)| *id));
+        let taken = conn.run(TAKE, args![name, first, last]).await?;
+        let taken = taken.iter().map(|row| row.get("id")).collect::<Result<Vec<i64>, _>>()?;
+        let part = Vec::from_iter(part.iter().filter(|(id, _)| taken.contains(id)));
+        let batch = Batch::of(part.iter().map(|(_, message)| message.clone()).collect());
+        self.write_batch(conn, &schemas, &batch).await?;
         let rejected = std::mem::take(&mut *batch.rejected.lock());
-        for (row, message) in rows.iter().zip(batch.messages()) {
-            match (row.get::<i64>("id")?, rejected.iter().find(|(again, _)| Arc::ptr_eq(&again.0, &message.0))) {
-                (id, Some((_, reason))) => conn.run(EXPLAIN, args![id, reason.as_bytes()]).await?,
-                (id, None) => conn.run(FORGET, args![id]).await?,
+        for (id, message) in &part {
+            match rejected.iter().find(|(again, _)| Arc::ptr_eq(&again.0, &message.0)) {
+                Some((_, reason)) => conn.run(EXPLAIN, args![*id, reason.as_bytes()]).await?,
+                None => conn.run(FORGET, args![*id]).await?,
             };
         }
         let tally: Tally = *batch.tally.lock();
         if !totals.dry_run {
-            tx.commit().await?;
-            self.live.lock().add(&self.settings.consumer.name, tally);
+            self.commit(tx).await?;
+            self.writer.live.lock().add(name, tally, &[]);
         }
-        totals.redriven += (rows.len() - rejected.len()) as u64;
+        totals.redriven += (part.len() - rejected.len()) as u64;
         totals.collisions += tally.collisions;
         totals.still_dead += rejected.len() as u64;
-        Ok(Some(reached))
+        Ok(())
     }
 }

@@ -3,12 +3,15 @@
 use steadfast::InvalidSetting;
 
 use crate::Settings;
+use crate::format::{Registry, RegistrySettings};
 
 /// The settings of one sink.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SinkSettings {
     /// What it reads.
     pub consumer: Settings,
+    /// Where the schemas of Confluent's wire format are.
+    pub registry: Option<RegistrySettings>,
     /// The user's table.
     pub table: String,
     /// The columns that name a row.
@@ -30,6 +33,8 @@ pub enum OnCollision {
     Update,
     /// The first.
     Keep,
+    /// The later, and the other is not saved: the topic holds each row's changes.
+    Replace,
 }
 
 /// What a record with no value does.
@@ -74,8 +79,10 @@ pub enum Source {
 /// What a field means, where its column's type does not say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    /// A time since 1970, in units of this many nanoseconds.
-    Epoch(i128),
+    /// A time since 1970 or since midnight, in units of this many nanoseconds.
+    Epoch(i64),
+    /// Bytes in base64.
+    Base64,
     /// Text, even if it looks like a time.
     Text,
     /// True or false.
@@ -109,11 +116,12 @@ impl SinkSettings {
     /// Checks all that needs neither the brokers nor the database.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         self.consumer.client()?;
+        self.registry.as_ref().map(Registry::new).transpose()?;
         let keys = &self.key_columns;
         let times_in_key = |name: &String| keys.iter().filter(|key| key.eq_ignore_ascii_case(name)).count();
-        let is_from_key = |key: &String| {
+        let is_from_the_value = |key: &String| {
             let mut mappings = self.columns.iter().filter(|mapping| mapping.column.eq_ignore_ascii_case(key));
-            mappings.any(|mapping| matches!(mapping.from, Source::Key | Source::KeyPointer(_)))
+            mappings.any(|mapping| matches!(mapping.from, Source::Pointer(_) | Source::Value))
         };
         let checks = [
             (
@@ -130,8 +138,8 @@ impl SinkSettings {
             ),
             (
                 "on_tombstone",
-                self.on_tombstone == OnTombstone::Ignore || keys.iter().all(is_from_key),
-                "is \"delete\", but a tombstone has only a key; fill every key column from \"key\" or \"key:/field\"",
+                self.on_tombstone == OnTombstone::Ignore || !keys.iter().any(is_from_the_value),
+                "is \"delete\", but a tombstone has only a key; fill the key columns from \"key\" or \"key:/field\"",
             ),
         ];
         checks

@@ -1,19 +1,26 @@
 //! The statements on the user's table. Each takes many entries at once, as the rows of `g`, and calls the table `t`.
-//!
-//! Only names and types are written into a statement, quoted. Every value is an argument.
 
-use sqlx::{AssertSqlSafe, Executor};
+use std::collections::BTreeMap;
+
 use steadfast_store::Error;
 use steadfast_store::internal::{Conn, Dialect, Row};
 
+use super::catalog::quote;
 use super::cell::Cell;
-use super::entry::Entry;
-use super::table::{Column, Kind, Role, Table, quote};
+use super::decide::{Comparison, RowComparison};
+use super::given::{self, Cells, list};
+use super::table::{Column, Kind, Role, Table};
+
+/// Fewer rows than this are not worth `COPY`'s second round trip.
+const COPY_FROM: usize = 50;
+
+/// What `json` holds and `jsonb` refuses: a NUL, half of a surrogate pair, or a huge exponent.
+const UNFIT_FOR_JSONB: &str =
+    r"E'\\\\u0000|\\\\ud[89ab]..(?!\\\\ud[c-f])|(?<!\\\\ud[89ab]..)\\\\ud[c-f]|[0-9]e[+-]?[0-9]{4}'";
 
 /// A column that some entry gives.
 struct Used<'a> {
     column: &'a Column,
-    index: usize,
     /// `t."name"`.
     stored: String,
     /// `g.c1`.
@@ -29,118 +36,183 @@ impl Used<'_> {
             .as_ref()
             .map_or(given.clone(), |test| format!("CASE WHEN {test} THEN {given} ELSE {otherwise} END"))
     }
+
+    /// Whether writing it can change a row. A key can be spelt in another way.
+    fn can_change(&self) -> bool {
+        self.column.role != Role::Key || self.column.ignores_case
+    }
+}
+
+/// What an entry met in the table.
+pub(super) struct Met {
+    pub(super) comparison: Comparison,
+    /// The same for two entries that have met one row.
+    pub(super) row_id: Option<String>,
+    /// If they were asked for and the entry differs from its row.
+    pub(super) versions: Option<Versions>,
+}
+
+/// Each is JSON.
+pub(super) struct Versions {
+    pub(super) key: String,
+    pub(super) stored: String,
+    /// The row as the entry would have it.
+    pub(super) proposed: String,
+}
+
+impl Met {
+    pub(super) fn nothing() -> Self {
+        Self { comparison: Comparison { row: None, news: 1 }, row_id: None, versions: None }
+    }
+
+    fn of(row: &Row) -> Result<Self, Error> {
+        let row_id = row.text("row_id")?;
+        let compared = RowComparison {
+            differs: row.flag("differs")?,
+            age: row.get("age")?,
+            has_outgrown: row.flag("has_outgrown")?,
+            version: row.text("version")?,
+        };
+        let versions = match (row.text("key")?, row.text("stored")?, row.text("proposed")?) {
+            (Some(key), Some(stored), Some(proposed)) => Some(Versions { key, stored, proposed }),
+            _ => None,
+        };
+        let comparison = Comparison { row: row_id.is_some().then_some(compared), news: row.get("news")? };
+        Ok(Self { comparison, row_id, versions })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Look {
+    pub(super) locks: bool,
+    pub(super) gives_versions: bool,
 }
 
 pub(super) struct Statements<'a> {
     table: &'a Table,
-    entries: &'a [&'a Entry<'a>],
+    count: usize,
     used: Vec<Used<'a>>,
-}
-
-fn list(items: impl Iterator<Item = String>, between: &str) -> String {
-    items.collect::<Vec<_>>().join(between)
+    cells: Vec<Cells<'a>>,
 }
 
 impl<'a> Statements<'a> {
-    pub(super) fn new(table: &'a Table, entries: &'a [&'a Entry<'a>]) -> Self {
-        let mut used = Vec::new();
+    /// Each item is an entry's cells.
+    pub(super) fn new(table: &'a Table, entries: &[&'a [Cell<'a>]]) -> Self {
+        let mut statements = Self { table, count: entries.len(), used: Vec::new(), cells: Vec::new() };
         for (index, column) in table.columns.iter().enumerate() {
-            let (givers, place) =
-                (entries.iter().filter(|it| !matches!(it.cells[index], Cell::Absent)).count(), used.len() + 1);
+            let (cells, place) = (Vec::from_iter(entries.iter().map(|cells| &cells[index])), statements.used.len() + 1);
+            let givers = cells.iter().filter(|cell| cell.is_given()).count();
             if givers > 0 {
                 let is_given = (givers < entries.len()).then(|| format!("substr(g.mask, {place}, 1) = '1'"));
-                used.push(Used {
-                    column,
-                    index,
-                    stored: format!("t.{}", quote(&column.name)),
-                    given: format!("g.c{place}"),
-                    is_given,
-                });
+                statements.used.push(Used { column, stored: stored(column), given: format!("g.c{place}"), is_given });
+                statements.cells.push((column, cells));
             }
         }
-        Self { table, entries, used }
+        statements
     }
 
-    /// Inserts the first entry for each key that has no row. Sorting keeps two sinks from locking each other.
-    ///
-    /// Constraints are checked before conflicts, so a message that gives only part of an existing row needs `looking`.
-    pub(super) async fn insert(&self, conn: &mut Conn<'_>, looking: bool) -> Result<u64, Error> {
-        let (table, matches, order) = (&self.table.quoted, self.same_key(), self.key_order());
-        let names = list(self.used.iter().map(|used| quote(&used.column.name)), ", ");
+    /// The same statements, for no entry.
+    pub(super) fn emptied(mut self) -> Self {
+        self.cells.iter_mut().for_each(|(_, cells)| cells.clear());
+        Self { count: 0, ..self }
+    }
+
+    /// Compares each entry with its row, and with its `remembered` version.
+    pub(super) async fn look(
+        mut self,
+        conn: &mut Conn<'_>,
+        remembered: &'a [Cell<'a>],
+        look: Look,
+    ) -> Result<Vec<Met>, Error> {
+        let (differs, mut known) = (self.differs(), "NULL".to_owned());
+        let (mut age, mut news, mut has_outgrown, mut version) =
+            ("0".into(), "1".into(), "false".into(), "NULL".into());
+        if let Some((_, column)) = self.table.version() {
+            self.cells.push((column, remembered.iter().collect()));
+            known = format!("g.c{}", self.cells.len());
+            (has_outgrown, version) = (format!("{} > {known}", stored(column)), self.tagged(column));
+            if let Some(Used { stored, given, .. }) = self.used.iter().find(|used| used.column.role == Role::Version) {
+                let compare = |other: &str| {
+                    format!(
+                        "CASE WHEN {given} IS NULL THEN 0 WHEN {given} > {other} OR {other} IS NULL THEN 1 WHEN {given} < {other} THEN -1 ELSE 0 END"
+                    )
+                };
+                (age, news) = (compare(stored), compare(&known));
+            }
+        }
+        let [key, stored, proposed] = match look.gives_versions {
+            true => self.versions().map(|object| format!("CASE WHEN {differs} THEN {object} END")),
+            false => ["NULL"; 3].map(String::from),
+        };
+        let (row_id, joined) = self.joined(look.locks);
+        let sql = format!(
+            "SELECT g.n, {row_id} AS row_id, {differs} AS differs, CAST({age} AS BIGINT) AS age, CAST({news} AS BIGINT) AS news,
+                    {has_outgrown} AS has_outgrown, {version} AS version, {key} AS key, {stored} AS stored, {proposed} AS proposed
+             FROM {joined} WHERE {row_id} IS NOT NULL OR {known} IS NOT NULL"
+        );
+        let mut met = Vec::from_iter((0..self.count).map(|_| Met::nothing()));
+        for row in given::run(conn, &self.cells, &sql).await?.1 {
+            let place = met.get_mut(row.get::<i64>("n")? as usize - 1).ok_or(sqlx::Error::RowNotFound)?;
+            *place = Met::of(&row)?;
+        }
+        Ok(met)
+    }
+
+    /// The [tagged](Cell::tagged) cells of the first entry's row, by column. It is empty if there is no such row.
+    pub(super) async fn read(&self, conn: &mut Conn<'_>) -> Result<BTreeMap<String, Option<String>>, Error> {
+        let columns = || self.table.columns.iter().enumerate();
+        let cells = list(columns().map(|(n, column)| format!("{} AS v{n}", self.tagged(column))), ", ");
+        let (row_id, joined) = self.joined(false);
+        let sql = format!("SELECT {cells} FROM {joined} WHERE {row_id} IS NOT NULL");
+        let Some(row) = given::run(conn, &self.cells, &sql).await?.1.pop() else { return Ok(BTreeMap::new()) };
+        columns().map(|(n, column)| Ok((column.name.clone(), row.text(&format!("v{n}"))?))).collect()
+    }
+
+    /// It has no clause for conflicts, so the table's own clauses, rules and triggers work as they are written.
+    pub(super) async fn insert(&self, conn: &mut Conn<'_>) -> Result<u64, Error> {
+        let (table, names) = (&self.table.quoted, list(self.used.iter().map(|used| quote(&used.column.name)), ", "));
+        if self.table.can_copy && self.count >= COPY_FROM && self.used.iter().all(|used| used.is_given.is_none()) {
+            return given::copy(conn, &self.cells, &format!("COPY {table} ({names}) FROM STDIN")).await;
+        }
         let value = |used: &Used<'_>| {
             let otherwise = format!("({})", used.column.otherwise.as_deref().unwrap_or("NULL"));
             used.given_or(&self.either(&otherwise, &format!("CAST({otherwise} AS {})", used.column.cast_to)))
         };
-        let (values, keys) =
-            (list(self.used.iter().map(value), ", "), list(self.keys().map(|key| quote(&key.column.name)), ", "));
-        let filter =
-            if looking { format!("NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {matches})") } else { "true".into() };
-        let insert = self.either("INSERT OR ABORT", "INSERT");
-        let sql = format!(
-            "{insert} INTO {table} ({names}) SELECT {values} FROM steadfast_given AS g WHERE {filter}
-             ORDER BY {order}, g.n ON CONFLICT ({keys}) DO NOTHING"
-        );
-        Ok(self.run(conn, sql).await?.0)
-    }
-
-    /// `n` and `turn` for all the entries of each key that has one which would change something. A turn of 0 comes
-    /// first if some entry has no row.
-    pub(super) async fn unsettled(&self, conn: &mut Conn<'_>) -> Result<Vec<Row>, Error> {
-        let (differs, age, joined) = (self.differs(), self.age(), self.joined(""));
-        let sql = format!(
-            ", met AS MATERIALIZED (SELECT g.n, ({differs}) OR {age} > 0 AS unsettled, {names} FROM {joined})
-             SELECT n, turn FROM (
-                 SELECT n, row_number() OVER (PARTITION BY {aliases} ORDER BY n) AS turn,
-                        count(*) FILTER (WHERE unsettled) OVER (PARTITION BY {aliases}) AS unsettled
-                 FROM met WHERE EXISTS (SELECT 1 FROM met WHERE unsettled)) AS turns
-             WHERE unsettled > 0
-             UNION ALL SELECT 0, 0 WHERE (SELECT count(*) FROM met) < (SELECT count(*) FROM steadfast_given)
-             ORDER BY turn, n",
-            names = list(self.keys().enumerate().map(|(n, key)| format!("{} AS k{n}", key.stored)), ", "),
-            aliases = list((0..self.keys().count()).map(|n| format!("k{n}")), ", "),
-        );
-        Ok(self.run(conn, sql).await?.1)
-    }
-
-    /// Locks each entry's row, and gives `n`, `differs`, `age`, and as JSON the row's `key`, the row as it is `stored`,
-    /// and the row as the entry has `proposed`.
-    pub(super) async fn compare(&self, conn: &mut Conn<'_>) -> Result<Vec<Row>, Error> {
-        let (differs, age, joined) = (self.differs(), self.age(), self.joined("FOR UPDATE"));
-        let stored = |column: &Column| format!("t.{}", quote(&column.name));
-        let proposed = |(index, column): (usize, &'a Column)| {
-            let used = self.used.iter().find(|used| used.index == index && column.role != Role::Key);
-            (column, used.map_or(stored(column), |used| used.given_or(&used.stored)))
-        };
-        let compared = || self.table.columns.iter().enumerate().filter(|(_, column)| column.role != Role::Arrival);
-        let sql = format!(
-            "SELECT g.n, {differs} AS differs, {age} AS age, {} AS key, {} AS stored, {} AS proposed FROM {joined}",
-            self.object(self.keys().map(|key| (key.column, key.stored.clone()))),
-            self.object(compared().map(|(_, column)| (column, stored(column)))),
-            self.object(compared().map(proposed)),
-        );
-        Ok(self.run(conn, sql).await?.1)
+        let (values, overriding) =
+            (list(self.used.iter().map(value), ", "), self.either("", "OVERRIDING SYSTEM VALUE"));
+        self.change(
+            conn,
+            format!(
+                "INSERT INTO {table} ({names}) {overriding} SELECT {values} FROM steadfast_given AS g ORDER BY g.n"
+            ),
+        )
+        .await
     }
 
     /// Overwrites each entry's row. No two may have one key.
     pub(super) async fn update(&self, conn: &mut Conn<'_>) -> Result<u64, Error> {
-        let changed = self.used.iter().filter(|used| used.column.role != Role::Key);
+        let changed = self.used.iter().filter(|used| used.can_change());
         let changes =
             list(changed.map(|used| format!("{} = {}", quote(&used.column.name), used.given_or(&used.stored))), ", ");
-        let (update, table, matches) = (self.either("UPDATE OR ABORT", "UPDATE"), &self.table.quoted, self.same_key());
-        Ok(self
-            .run(conn, format!("{update} {table} AS t SET {changes} FROM steadfast_given AS g WHERE {matches}"))
-            .await?
-            .0)
+        if changes.is_empty() {
+            return Ok(0);
+        }
+        let (table, matches) = (&self.table.quoted, self.same_key());
+        self.change(conn, format!("UPDATE {table} AS t SET {changes} FROM steadfast_given AS g WHERE {matches}")).await
     }
 
-    /// Deletes each entry's row, unless that is newer.
     pub(super) async fn delete(&self, conn: &mut Conn<'_>) -> Result<u64, Error> {
-        let (table, key) = (&self.table.quoted, list(self.keys().map(|key| key.stored.clone()), ", "));
-        let (joined, age) = (self.joined(""), self.age());
-        Ok(self
-            .run(conn, format!("DELETE FROM {table} AS t WHERE ({key}) IN (SELECT {key} FROM {joined} AND {age} >= 0)"))
-            .await?
-            .0)
+        let (table, matches) = (&self.table.quoted, self.same_key());
+        let key = list(self.keys().map(|key| self.as_indexed(key)), ", ");
+        let sql = self.either(
+            &format!("DELETE FROM {table} AS t WHERE ({key}) IN (SELECT {key} FROM steadfast_given AS g CROSS JOIN {table} AS t WHERE {matches})"),
+            &format!("DELETE FROM {table} AS t USING steadfast_given AS g WHERE {matches}"),
+        );
+        self.change(conn, sql).await
+    }
+
+    async fn change(&self, conn: &mut Conn<'_>, sql: String) -> Result<u64, Error> {
+        Ok(given::run(conn, &self.cells, &sql).await?.0)
     }
 
     fn either(&self, sqlite: &str, postgres: &str) -> String {
@@ -151,57 +223,83 @@ impl<'a> Statements<'a> {
         self.used.iter().filter(|used| used.column.role == Role::Key)
     }
 
+    /// In SQLite an index may compare bytes though its column does not.
+    fn as_indexed(&self, key: &Used<'_>) -> String {
+        key.stored.clone() + &self.either(if key.column.ignores_case { "" } else { " COLLATE BINARY" }, "")
+    }
+
     fn same_key(&self) -> String {
-        list(self.keys().map(|key| format!("{} = {}", key.stored, key.given)), " AND ")
+        list(self.keys().map(|key| format!("{} = {}", self.as_indexed(key), key.given)), " AND ")
     }
 
-    fn key_order(&self) -> String {
-        let collation =
-            |key: &Used<'_>| self.either("", if key.column.kind == Kind::Text { " COLLATE \"C\"" } else { "" });
-        list(self.keys().map(|key| key.given.clone() + &collation(key)), ", ")
-    }
-
-    /// Each entry with its row, found by the index whatever the planner believes of the table. It ends in a `WHERE`.
-    fn joined(&self, lock: &str) -> String {
-        let (table, matches, order) = (&self.table.quoted, self.same_key(), self.key_order());
-        self.either(
-            &format!("steadfast_given AS g CROSS JOIN {table} AS t WHERE {matches}"),
+    /// What tells one row from another, and each entry with its row if it has one. That is found by the index, whatever
+    /// the planner believes of the table.
+    fn joined(&self, locks: bool) -> (String, String) {
+        let (table, matches, lock) = (&self.table.quoted, self.same_key(), if locks { "FOR UPDATE" } else { "" });
+        let key = list(self.keys().map(|key| format!("nullif(quote({}), 'NULL')", key.stored)), " || ',' || ");
+        let joined = self.either(
+            &format!("steadfast_given AS g LEFT JOIN {table} AS t ON {matches}"),
             &format!(
-                "(SELECT * FROM steadfast_given AS g ORDER BY {order}) AS g,
-                 LATERAL (SELECT * FROM {table} AS t WHERE {matches} LIMIT 1 {lock}) AS t WHERE true"
+                "steadfast_given AS g LEFT JOIN LATERAL (
+                     SELECT *, tableoid::text || ctid::text AS steadfast_row FROM {table} AS t WHERE {matches} LIMIT 1 {lock}) AS t ON true"
             ),
-        )
+        );
+        (self.either(&format!("({key})"), "t.steadfast_row"), joined)
+    }
+
+    /// A value as it is compared: by its bytes, whatever its collation, and as `jsonb` if its type may have no equality.
+    fn seen(&self, column: &Column, value: &str) -> String {
+        match (self.table.dialect, column.kind) {
+            (Dialect::Sqlite, _) => format!("{value} COLLATE BINARY"),
+            (_, Kind::Text) => format!("{value} COLLATE \"C\""),
+            (_, Kind::Json | Kind::Array | Kind::Interval | Kind::Other) => as_jsonb(column, value),
+            _ => value.into(),
+        }
     }
 
     fn differs(&self) -> String {
-        let differs = |used: &Used<'_>| {
-            let (stored, given, is_given) = (&used.stored, &used.given, used.is_given.as_deref().unwrap_or("true"));
-            // Some types have no equality, and some ignore case.
-            let seen = self.either(
-                "",
-                if matches!(used.column.kind, Kind::Json | Kind::Array | Kind::Other) { "to_jsonb" } else { "" },
-            );
-            format!("({is_given} AND {seen}({stored}) IS DISTINCT FROM {seen}({given}))")
+        let differs = |Used { column, stored, given, is_given }: &Used<'_>| {
+            let is_given = is_given.as_deref().unwrap_or("true");
+            format!("({is_given} AND {} IS DISTINCT FROM {})", self.seen(column, stored), self.seen(column, given))
         };
-        let content = self.used.iter().filter(|used| used.column.role == Role::Content);
-        list(content.map(differs).chain(["false".into()]), " OR ")
+        let content =
+            self.used.iter().filter(|used| matches!(used.column.role, Role::Content | Role::Key) && used.can_change());
+        format!("({})", list(content.map(differs).chain(["false".into()]), " OR "))
     }
 
-    /// 1 if the entry is newer than its row, -1 if it is older, and otherwise 0.
-    fn age(&self) -> String {
-        let age =
-            self.used.iter().find(|used| used.column.role == Role::Version).map(|Used { stored, given, .. }| {
-                format!(
-                    "CASE WHEN {given} > {stored} OR {stored} IS NULL THEN 1 WHEN {given} < {stored} THEN -1 ELSE 0 END"
-                )
-            });
-        format!("CAST({} AS BIGINT)", age.as_deref().unwrap_or("0"))
+    fn tagged(&self, column: &Column) -> String {
+        let stored = stored(column);
+        self.either(
+            &format!(
+                "CASE typeof({stored}) WHEN 'null' THEN NULL WHEN 'text' THEN 'T' || {stored}
+                     WHEN 'blob' THEN 'T\\x' || hex({stored}) ELSE 'N' || quote({stored}) END"
+            ),
+            &format!("'T' || {stored}::text"),
+        )
+    }
+
+    /// The expressions for [`Versions`].
+    fn versions(&self) -> [String; 3] {
+        let proposed = |column: &'a Column| {
+            let used = self.used.iter().find(|used| used.column.name == column.name && used.can_change());
+            (column, used.map_or(stored(column), |used| used.given_or(&used.stored)))
+        };
+        let compared = || self.table.columns.iter().filter(|column| column.role != Role::Arrival);
+        [
+            self.object(self.keys().map(|key| (key.column, key.stored.clone()))),
+            self.object(compared().map(|column| (column, stored(column)))),
+            self.object(compared().map(proposed)),
+        ]
     }
 
     fn object<'c>(&self, fields: impl Iterator<Item = (&'c Column, String)>) -> String {
         if self.table.dialect == Dialect::Postgres {
-            let fields = list(fields.map(|(column, value)| format!("{value} AS {}", quote(&column.name))), ", ");
-            return format!("(SELECT to_jsonb(fields.*) FROM (SELECT {fields}) AS fields)::text");
+            let field =
+                |(column, value): (&Column, String)| format!("{} AS {}", as_jsonb(column, &value), quote(&column.name));
+            return format!(
+                "(SELECT to_jsonb(fields.*) FROM (SELECT {}) AS fields)::text",
+                list(fields.map(field), ", ")
+            );
         }
         let field = |(column, value): (&Column, String)| {
             format!(
@@ -211,70 +309,18 @@ impl<'a> Statements<'a> {
         };
         format!("json_object({})", list(fields.map(field), ", "))
     }
+}
 
-    /// Runs a statement after `WITH steadfast_given (n, mask, c1, c2, …)`. Gives the rows changed, and those returned.
-    async fn run(&self, conn: &mut Conn<'_>, statement: String) -> Result<(u64, Vec<Row>), Error> {
-        let changes = statement.starts_with(['I', 'U', 'D']);
-        let mask = |entry: &Entry<'_>| {
-            self.used
-                .iter()
-                .map(|used| if matches!(entry.cells[used.index], Cell::Absent) { '0' } else { '1' })
-                .collect::<String>()
-        };
-        let places = || (1..).zip(&self.used);
-        match *conn {
-            #[cfg(feature = "sqlite")]
-            Conn::Sqlite(ref mut it) => {
-                let cell = |(place, used): (usize, &Used<'_>)| match used.column.kind {
-                    Kind::Bytes => format!("unhex(substr(value ->> {place}, 3)) AS c{place}"),
-                    Kind::Float => format!("(value ->> {place}) + 0.0 AS c{place}"),
-                    _ => format!("value ->> {place} AS c{place}"),
-                };
-                let sql = format!(
-                    "WITH steadfast_given AS MATERIALIZED (SELECT key + 1 AS n, value ->> 0 AS mask, {} FROM json_each($1)) {statement}",
-                    list(places().map(cell), ", ")
-                );
-                let row = |entry: &&Entry<'_>| {
-                    let cells = self.used.iter().map(|used| match &entry.cells[used.index] {
-                        Cell::Number(number) => number.to_string(),
-                        other => serde_json::json!(other.text()).to_string(),
-                    });
-                    format!("[\"{}\",{}]", mask(entry), list(cells, ","))
-                };
-                let query =
-                    sqlx::query(AssertSqlSafe(sql)).bind(format!("[{}]", list(self.entries.iter().map(row), ",")));
-                match changes {
-                    true => Ok((it.execute(query).await?.rows_affected(), Vec::new())),
-                    false => Ok((0, it.fetch_all(query).await?.into_iter().map(Row::Sqlite).collect())),
-                }
-            }
-            #[cfg(feature = "postgres")]
-            Conn::Postgres(ref mut it) => {
-                let sql = format!(
-                    "WITH steadfast_given AS (SELECT n, mask, {} FROM unnest($1::text[], {}) WITH ORDINALITY AS cells (mask, {}, n)) {statement}",
-                    list(
-                        places().map(|(place, used)| format!("CAST(c{place} AS {}) AS c{place}", used.column.cast_to)),
-                        ", "
-                    ),
-                    list(places().map(|(place, _)| format!("${}::text[]", place + 1)), ", "),
-                    list(places().map(|(place, _)| format!("c{place}")), ", "),
-                );
-                let mixed = self.used.iter().any(|used| used.is_given.is_some());
-                let masks: Vec<_> = self.entries.iter().filter(|_| mixed).map(|entry| mask(entry)).collect();
-                let cells = |used: &Used<'_>| {
-                    self.entries.iter().map(|entry| entry.cells[used.index].text()).collect::<Vec<_>>()
-                };
-                let query = self
-                    .used
-                    .iter()
-                    .fold(sqlx::query(AssertSqlSafe(sql)).bind(masks), |query, used| query.bind(cells(used)));
-                match changes {
-                    true => Ok((it.execute(query).await?.rows_affected(), Vec::new())),
-                    false => Ok((0, it.fetch_all(query).await?.into_iter().map(Row::Postgres).collect())),
-                }
-            }
-            #[allow(unreachable_patterns)]
-            _ => Err(super::no_such_database().into()),
-        }
+fn stored(column: &Column) -> String {
+    format!("t.{}", quote(&column.name))
+}
+
+/// A value that `jsonb` would refuse is taken as its text.
+fn as_jsonb(column: &Column, value: &str) -> String {
+    match column.kind {
+        Kind::Json | Kind::Array | Kind::Other if !column.cast_to.starts_with("jsonb") => format!(
+            "CASE WHEN ({value})::text COLLATE \"C\" ~* {UNFIT_FOR_JSONB} THEN to_jsonb(({value})::text) ELSE to_jsonb({value}) END"
+        ),
+        _ => format!("to_jsonb({value})"),
     }
 }

@@ -1,43 +1,15 @@
 //! The user's table, as the database describes it now and as the settings map it.
 
-use serde_json::json;
-use steadfast_store::internal::{Conn, Dialect, Row, Sql};
-use steadfast_store::{Error, args, sql};
+use steadfast_store::Error;
+use steadfast_store::internal::{Conn, Dialect, Row};
 
-use super::fields::Taken;
+use super::catalog::{Catalog, quote};
+use super::ddl;
 use super::settings::{Reading, SinkSettings, Source};
-use crate::consumer::BoxError;
+use super::taken::Taken;
+use crate::error::BoxError;
 
 const MAX_COLUMNS: usize = 400;
-
-/// $1 is the name as it was written, then $2 and $3 are the same with a schema split off, and in lower case.
-/// A cast to a character type with a length would cut a text short in silence, so the cast leaves the length out.
-const COLUMNS: Sql = sql!([
-    "SELECT '\"' || replace($1, '\"', '\"\"') || '\"' AS quoted, name, type AS kind, type AS cast_to, dflt_value AS otherwise
-     FROM pragma_table_xinfo($1) WHERE hidden = 0 AND coalesce($2, $3) IS NOT NULL",
-    "WITH RECURSIVE typed AS (
-         SELECT attrelid, attnum, attname, atttypid AS type, atttypmod AS modifier, pg_get_expr(adbin, adrelid) AS otherwise
-         FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-         WHERE attrelid = coalesce(to_regclass(quote_ident($1)), to_regclass($2), to_regclass($3))
-           AND attnum > 0 AND NOT attisdropped AND attgenerated = '' AND attidentity <> 'a'
-         UNION ALL
-         SELECT attrelid, attnum, attname, typbasetype, typtypmod, coalesce(otherwise, typdefault)
-         FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd')
-     SELECT attrelid::regclass::text AS quoted, attname::text AS name, typname::text AS kind, otherwise,
-            format_type(type, CASE WHEN typname !~ '^_?(varchar|bpchar|bit|varbit)$' THEN modifier ELSE -1 END) AS cast_to
-     FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY attnum"
-]);
-
-/// The columns of each index that `ON CONFLICT` can use, as JSON.
-const UNIQUE_INDEXES: Sql = sql!([
-    "SELECT (SELECT json_group_array(name) FROM pragma_index_info(list.name)) AS names
-     FROM pragma_index_list($1) AS list WHERE \"unique\" AND NOT partial
-     UNION ALL SELECT json_group_array(name) FROM pragma_table_info($1) WHERE pk > 0",
-    "SELECT (SELECT coalesce(json_agg(attname), '[]')::text FROM pg_attribute
-             WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])) AS names
-     FROM pg_index WHERE indrelid = $1::regclass AND indisunique AND indimmediate AND indisvalid
-       AND indpred IS NULL AND indexprs IS NULL"
-]);
 
 /// What a column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,12 +22,21 @@ pub(super) enum Kind {
     Numeric,
     Untyped,
     Boolean,
+    /// An instant.
     Time,
+    /// PostgreSQL's `timestamp`, which has no zone.
+    LocalTime,
     Date,
+    /// A time of day.
+    Clock,
+    Interval,
     Json,
     Bytes,
     Array,
-    /// Whatever the database makes of a text: a UUID, an enum, an address.
+    Bits,
+    Hstore,
+    Uuid,
+    /// Whatever the database makes of a text: an enum, a range, an address.
     Other,
 }
 
@@ -71,26 +52,33 @@ pub(super) enum Role {
 pub(super) struct Column {
     pub(super) name: String,
     pub(super) kind: Kind,
+    /// What an array holds.
+    pub(super) items: Kind,
     pub(super) cast_to: String,
     /// The expression of its default.
     pub(super) otherwise: Option<String>,
+    /// Its default is the next number, which no expression stands for.
+    pub(super) is_identity: bool,
     pub(super) from: Source,
     pub(super) reading: Option<Reading>,
     pub(super) role: Role,
+    /// Texts that are spelt differently can be equal in it.
+    pub(super) ignores_case: bool,
     /// SQLite turns any text that looks like a number into one, in a column of a type that it does not know.
     pub(super) converts_numbers: bool,
+    /// PostgreSQL has NaN and infinity, and refuses by itself a number that is too large.
+    pub(super) takes_any_number: bool,
 }
 
 pub(super) struct Table {
     pub(super) dialect: Dialect,
-    pub(super) name: String,
     pub(super) quoted: String,
+    /// Those that can be written.
     pub(super) columns: Vec<Column>,
     pub(super) taken: Taken,
-}
-
-pub(super) fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
+    /// See [`Catalog`].
+    pub(super) has_effects: bool,
+    pub(super) can_copy: bool,
 }
 
 impl Kind {
@@ -105,7 +93,13 @@ impl Kind {
             (Dialect::Postgres, "int2" | "int4" | "int8") => Self::Integer,
             (Dialect::Postgres, "float4" | "float8") => Self::Float,
             (Dialect::Postgres, "numeric") => Self::Decimal,
-            (Dialect::Postgres, "timestamp" | "timestamptz") => Self::Time,
+            (Dialect::Postgres, "timestamptz") => Self::Time,
+            (Dialect::Postgres, "timestamp") => Self::LocalTime,
+            (Dialect::Postgres, "time" | "timetz") => Self::Clock,
+            (Dialect::Postgres, "interval") => Self::Interval,
+            (Dialect::Postgres, "bit" | "varbit") => Self::Bits,
+            (Dialect::Postgres, "hstore") => Self::Hstore,
+            (Dialect::Postgres, "uuid") => Self::Uuid,
             (Dialect::Postgres, "bytea") => Self::Bytes,
             (Dialect::Postgres, name) if name.starts_with('_') => Self::Array,
             (Dialect::Postgres, _) => Self::Other,
@@ -123,54 +117,87 @@ impl Kind {
 
 impl Column {
     fn of(dialect: Dialect, row: &Row) -> Result<Self, Error> {
-        let (name, kind) = (row.get("name")?, Kind::of(dialect, &row.get::<String>("kind")?));
-        let (cast_to, otherwise) = (row.get("cast_to")?, row.text("otherwise")?);
-        let converts_numbers = dialect == Dialect::Sqlite && matches!(kind, Kind::Other | Kind::Json);
+        let type_name: String = row.get("kind")?;
+        let kind = Kind::of(dialect, &type_name);
         Ok(Self {
-            name,
+            name: row.get("name")?,
             kind,
-            cast_to,
-            otherwise,
-            converts_numbers,
+            items: Kind::of(dialect, type_name.trim_start_matches('_')),
+            cast_to: row.get("cast_to")?,
+            otherwise: row.text("otherwise")?,
+            is_identity: !row.get::<String>("generated")?.is_empty(),
             from: Source::Field,
             reading: None,
             role: Role::Content,
+            ignores_case: row.flag("ignores_case")?,
+            converts_numbers: dialect == Dialect::Sqlite && matches!(kind, Kind::Other | Kind::Json),
+            takes_any_number: dialect == Dialect::Postgres,
         })
     }
-}
 
-/// The type to suggest for a column that is missing.
-fn likely_type(name: &str, settings: &SinkSettings) -> &'static str {
-    let is_time = ["time", "_at", "ts"].iter().any(|ending| name.to_lowercase().ends_with(ending));
-    match settings.version_column.as_deref() == Some(name) {
-        _ if is_time => "TIMESTAMPTZ",
-        true => "BIGINT",
-        false => "TEXT",
+    /// The way to its part of the value. It is empty if it takes the whole value, or none of it.
+    pub(super) fn steps(&self) -> &[String] {
+        match &self.from {
+            Source::Field => std::slice::from_ref(&self.name),
+            Source::Pointer(steps) => steps,
+            _ => &[],
+        }
+    }
+
+    pub(super) fn is_from_the_value(&self) -> bool {
+        matches!(self.from, Source::Field | Source::Pointer(_) | Source::Value)
+    }
+
+    /// The unit that the settings give it, in nanoseconds.
+    pub(super) fn unit(&self) -> Option<i64> {
+        match self.reading {
+            Some(Reading::Epoch(unit)) => Some(unit),
+            _ => None,
+        }
     }
 }
 
 impl Table {
+    /// The error says what to change, unless it is the database's own.
     pub(super) async fn read(conn: &mut Conn<'_>, settings: &SinkSettings) -> Result<Self, BoxError> {
-        let (dialect, name) = (conn.dialect(), settings.table.clone());
-        let qualified = name.splitn(2, '.').map(quote).collect::<Vec<_>>().join(".");
-        let rows = conn.run(COLUMNS, args![&name, &qualified, qualified.to_lowercase()]).await?;
-        let Some(first) = rows.first() else {
-            let keys = settings.key_columns.iter();
-            let columns: String =
-                keys.clone().map(|key| format!("{} {} NOT NULL, ", quote(key), likely_type(key, settings))).collect();
-            let keys = keys.map(|key| quote(key)).collect::<Vec<_>>().join(", ");
-            let table = if dialect == Dialect::Postgres { qualified } else { quote(&name) };
+        let (dialect, name) = (conn.dialect(), &settings.table);
+        let Some(catalog) = Catalog::read(conn, name).await? else {
+            let create = ddl::create_table(settings, dialect, &[]);
             return Err(format!(
-                "there is no table {name:?}; create it, with your other columns too: CREATE TABLE {table} ({columns}PRIMARY KEY ({keys}))"
+                "there is no table {name:?}; `steadfast check --sample` finds its other columns in the topic: {create}"
             )
             .into());
         };
+        Self::of(catalog, dialect, settings)
+    }
+
+    pub(super) fn of(catalog: Catalog, dialect: Dialect, settings: &SinkSettings) -> Result<Self, BoxError> {
+        let Catalog { quoted, columns: rows, unique_indexes, has_effects, can_copy } = catalog;
         if rows.len() > MAX_COLUMNS {
-            return Err(format!("the table {name:?} has over {MAX_COLUMNS} columns; write to a narrower one").into());
+            return Err(format!("the table {quoted} has over {MAX_COLUMNS} columns; write to a narrower one").into());
         }
-        let columns = rows.iter().map(|row| Column::of(dialect, row)).collect::<Result<_, _>>()?;
-        let mut table = Self { dialect, name, quoted: first.get("quoted")?, columns, taken: Taken::default() };
+        let mut table = Self { dialect, quoted, columns: Vec::new(), taken: Taken::default(), has_effects, can_copy };
+        for row in &rows {
+            let column = Column::of(dialect, row)?;
+            let is_key = settings.key_columns.iter().any(|key| key.eq_ignore_ascii_case(&column.name));
+            // A column that is always an identity can be given a value when its row is inserted, and never afterwards.
+            match row.get::<String>("generated")?.as_str() {
+                "always" if is_key => table.columns.push(column),
+                "always" | "computed" => table.taken.add(&[column.name]),
+                _ => table.columns.push(column),
+            }
+        }
         table.map(settings)?;
+        let keys = Vec::from_iter(table.columns.iter_mut().filter(|column| column.role == Role::Key));
+        let on_keys = |index: &&std::collections::HashMap<_, _>| {
+            index.len() == keys.len() && keys.iter().all(|key| index.contains_key(&key.name))
+        };
+        let Some(index) = unique_indexes.iter().find(on_keys) else {
+            let (index, table) = (quote(&format!("{}_key", settings.table)), &table.quoted);
+            let keys = keys.iter().map(|key| quote(&key.name)).collect::<Vec<_>>().join(", ");
+            return Err(format!("the table has no unique index on just its key_columns; add one: CREATE UNIQUE INDEX {index} ON {table} ({keys})").into());
+        };
+        keys.into_iter().for_each(|key| key.ignores_case |= index.get(&key.name) == Some(&false));
         Ok(table)
     }
 
@@ -184,14 +211,7 @@ impl Table {
         for (name, role) in keys.chain(settings.version_column.iter().map(|version| (version, Role::Version))) {
             self.column(name, settings)?.role = role;
         }
-        for column in &self.columns {
-            match &column.from {
-                Source::Field => self.taken.add(std::slice::from_ref(&column.name)),
-                Source::Pointer(steps) => self.taken.add(steps),
-                Source::Value => self.taken.add(&[]),
-                _ => {}
-            }
-        }
+        self.columns.iter().filter(|it| it.is_from_the_value()).for_each(|column| self.taken.add(column.steps()));
         Ok(())
     }
 
@@ -200,22 +220,17 @@ impl Table {
         let found =
             self.columns.iter_mut().find(|it| if exact { it.name == name } else { it.name.eq_ignore_ascii_case(name) });
         found.ok_or_else(|| {
-            let (table, column, kind) = (&self.quoted, quote(name), likely_type(name, settings));
-            format!("the table has no column {name:?} that can be written; add it: ALTER TABLE {table} ADD COLUMN {column} {kind}")
+            let add = ddl::add_column(&self.quoted, name, ddl::likely_type(name, settings));
+            format!("the table has no column {name:?} that can be written; add it: {add}")
         })
     }
 
-    pub(super) async fn require_unique_key(&self, conn: &mut Conn<'_>) -> Result<(), BoxError> {
-        let keys: Vec<_> = self.columns.iter().filter(|column| column.role == Role::Key).map(|key| &key.name).collect();
-        let name = if self.dialect == Dialect::Postgres { &self.quoted } else { &self.name };
-        for index in conn.run(UNIQUE_INDEXES, args![name]).await? {
-            let names: Vec<serde_json::Value> = serde_json::from_str(&index.get::<String>("names")?)?;
-            if names.len() == keys.len() && keys.iter().all(|key| names.contains(&json!(key))) {
-                return Ok(());
-            }
-        }
-        let (index, table) = (quote(&format!("{}_key", self.name)), &self.quoted);
-        let keys = keys.iter().map(|key| quote(key)).collect::<Vec<_>>().join(", ");
-        Err(format!("the table has no unique index on just its key_columns; add one: CREATE UNIQUE INDEX {index} ON {table} ({keys})").into())
+    pub(super) fn has_column(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The version column, with its place.
+    pub(super) fn version(&self) -> Option<(usize, &Column)> {
+        self.columns.iter().enumerate().find(|(_, column)| column.role == Role::Version)
     }
 }

@@ -1,163 +1,187 @@
-//! Writes a batch as if each message were written alone and in order, in a few statements.
+//! Writes a batch. When the database refuses a part of it, that part is halved until the message at fault is alone.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use serde_json::json;
-use steadfast_store::internal::{Conn, Sql, USE_INDEXES};
-use steadfast_store::{Error, args, sql};
+use steadfast_store::internal::{Conn, Sql};
+use steadfast_store::{Error, sql};
 
-use super::entry::Entry;
-use super::settings::{OnCollision, OnTombstone, SinkSettings};
+use super::entry::{Entry, Intent, Mapper, Missing};
+use super::fault::Fault;
+use super::rounds::{Rounds, Stopped};
+use super::settings::SinkSettings;
 use super::statements::Statements;
 use super::table::Table;
-use crate::consumer::BoxError;
-use crate::dead::digest;
+use crate::Batch;
+use crate::error::BoxError;
+use crate::format::Schemas;
 use crate::live::Tally;
-use crate::{Batch, Message};
+use crate::writer::Failure;
 
-/// A constraint must fail at the statement of the message that breaks it. And a plan that was made while the table was
-/// empty must not be kept.
-const PREPARE: Sql = sql!(["SELECT 1", "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL plan_cache_mode = force_custom_plan"]);
+/// A sink whose table is locked says so within seconds. A constraint must fail at the statement of the message that
+/// breaks it. And a plan that was made while the table was empty must not be kept.
+pub(super) const PREPARE: Sql = sql!([
+    "SELECT 1",
+    "SET LOCAL lock_timeout = '5s'; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL plan_cache_mode = force_custom_plan"
+]);
 const BEGIN_PART: Sql = sql!("SAVEPOINT steadfast_part");
 const KEEP_PART: Sql = sql!("RELEASE steadfast_part");
 const UNDO_PART: Sql = sql!("ROLLBACK TO steadfast_part; RELEASE steadfast_part");
 
-const NO_ROW: &str =
-    "it was not inserted, yet no row has its key; a trigger, or an index's collation, treats the key otherwise";
+/// Whether the next large batch is inserted without a look for its rows, which saves a third of the database's work. A
+/// wrong guess costs a failed insert and a line in the database's log, so the next one is long in coming.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Guess {
+    /// The batches in a row that had only new keys, less a penalty.
+    streak: i32,
+}
 
-const SAVE_COLLISIONS: Sql = sql!(
-    "INSERT INTO steadfast_collisions (sink, table_name, topic, row_key, displaced, kafka_partition, kafka_offset, digest, created_at)
-     SELECT $1, $2, $3, value ->> 0, value ->> 1, CAST(value ->> 2 AS BIGINT), CAST(value ->> 3 AS BIGINT), value ->> 4," now
-    "FROM" ["json_each($4)", "json_array_elements($4::json)"] "WHERE true ON CONFLICT (digest) DO NOTHING RETURNING 1"
-);
+impl Guess {
+    const LARGE: usize = 500;
+    const STREAK: i32 = 2;
+    const PENALTY: i32 = 100;
 
-/// The columns are read for each batch, so a change to the table applies from the next one.
-pub(super) async fn batch(conn: &mut Conn<'_>, settings: &SinkSettings, batch: &Batch) -> Result<(), BoxError> {
-    let (table, mut tally, mut entries) = (Table::read(conn, settings).await?, Tally::default(), Vec::new());
-    for message in batch.messages() {
-        if message.value().is_none() && settings.on_tombstone == OnTombstone::Ignore {
-            tally.tombstones_ignored += 1;
-            continue;
-        }
-        match Entry::of(message, &table) {
-            Ok(entry) => entries.push(entry),
-            Err(reason) => batch.reject(message, reason),
-        }
+    fn expects_new_rows(self, table: &Table, count: usize) -> bool {
+        self.streak >= Self::STREAK && count >= Self::LARGE && table.can_copy && !table.has_effects
     }
-    conn.script(USE_INDEXES).await?;
-    conn.script(PREPARE).await?;
-    let entries: Vec<_> = entries.iter().collect();
-    // A part that fails by some message's fault is tried with care, and then by halves, until that message is alone.
-    let mut parts = vec![(&entries[..], false)];
-    while let Some((part, careful)) = parts.pop() {
-        conn.script(BEGIN_PART).await?;
-        let error = match (Writer { conn, settings, table: &table, careful }).write(part).await {
-            Ok(written) => {
-                conn.script(KEEP_PART).await?;
-                tally += written;
-                continue;
-            }
-            Err(Error::Database(sqlx::Error::RowNotFound)) => NO_ROW.into(),
-            Err(error) if error.is_about_the_data() => error.to_string(),
-            Err(error) => return Err(error.without_values().into()),
+
+    fn learn(&mut self, were_all_new: bool, had_guessed: bool) {
+        self.streak = match (were_all_new, had_guessed) {
+            (true, _) => (self.streak + 1).min(Self::STREAK),
+            (false, true) => -Self::PENALTY,
+            (false, false) => self.streak.min(0),
         };
-        conn.script(UNDO_PART).await?;
-        match part {
-            _ if !careful => parts.push((part, true)),
-            [alone] => batch.reject(alone.message, error),
-            _ => parts.extend([(&part[part.len() / 2..], true), (&part[..part.len() / 2], true)]),
-        }
     }
-    *batch.tally.lock() += tally;
-    Ok(())
 }
 
-struct Writer<'a, 'c> {
-    conn: &'a mut Conn<'c>,
-    settings: &'a SinkSettings,
-    table: &'a Table,
-    careful: bool,
+pub(super) struct Writing<'a> {
+    pub(super) settings: &'a SinkSettings,
+    pub(super) table: &'a Table,
+    pub(super) schemas: &'a Schemas,
+    pub(super) batch: &'a Batch,
 }
 
-/// A version of a row that lost to another.
-struct Displaced<'a> {
-    key: String,
-    version: String,
-    met: &'a Message,
-}
-
-impl Writer<'_, '_> {
-    async fn write(&mut self, entries: &[&Entry<'_>]) -> Result<Tally, Error> {
-        let mut tally =
-            Tally { unknown_fields: entries.iter().map(|entry| entry.unknown_fields).sum(), ..Tally::default() };
-        let (mut rest, mut lost) = (entries, 0);
-        while let Some(first) = rest.first() {
-            let alike = rest.iter().take_while(|entry| entry.is_tombstone() == first.is_tombstone()).count();
-            let (run, statements) = (&rest[..alike], Statements::new(self.table, &rest[..alike]));
-            rest = &rest[alike..];
-            if first.is_tombstone() {
-                tally.written += statements.delete(self.conn).await?;
-                continue;
-            }
-            let inserted = statements.insert(self.conn, self.careful).await?;
-            tally.written += inserted;
-            if inserted < run.len() as u64 {
-                let mut turns = Vec::<Vec<_>>::new();
-                for row in statements.unsettled(self.conn).await? {
-                    if row.get::<i64>("turn")? == 0 {
-                        return Err(sqlx::Error::RowNotFound.into());
-                    }
-                    turns.resize_with(row.get::<i64>("turn")? as usize, Vec::new);
-                    let entry = run[row.get::<i64>("n")? as usize - 1];
-                    turns.last_mut().into_iter().for_each(|turn| turn.push(entry));
-                }
-                lost += self.settle(&turns, &mut tally).await?;
+impl Writing<'_> {
+    /// Gives the fields that have no column.
+    pub(super) async fn write(
+        &self,
+        conn: &mut Conn<'_>,
+        guess: &mut Guess,
+    ) -> Result<BTreeMap<String, Missing>, Failure> {
+        let (mut mapper, mut tally) = (Mapper::new(self.schemas, self.table, self.settings), Tally::default());
+        let mut entries = Vec::with_capacity(self.batch.messages().len());
+        for message in self.batch.messages() {
+            match mapper.entry(message) {
+                Ok(Some(entry)) => entries.push(entry),
+                Ok(None) => tally.tombstones_ignored += 1,
+                Err(reason) => self.batch.reject(message, reason),
             }
         }
-        tally.duplicates = (entries.len() as u64).saturating_sub(tally.written + lost);
+        let is_guessing = guess.expects_new_rows(self.table, entries.len());
+        let mut written = self.try_part(conn, &entries, is_guessing).await?;
+        guess.learn(matches!(written, Ok((_, false))), is_guessing);
+        if is_guessing && written.is_err() {
+            written = self.try_part(conn, &entries, false).await?;
+        }
+        tally += match written {
+            Ok((whole, _)) => whole,
+            Err(stopped) => self.find_the_faults(conn, &entries, stopped).await?,
+        };
+        *self.batch.tally.lock() += tally;
+        Ok(mapper.missing)
+    }
+
+    /// Gives what it did and whether it met a row, or else undoes it and gives what may be some message's fault.
+    async fn try_part(
+        &self,
+        conn: &mut Conn<'_>,
+        part: &[Entry<'_>],
+        expects_new_rows: bool,
+    ) -> Result<Result<(Tally, bool), Stopped>, Failure> {
+        conn.script(BEGIN_PART).await?;
+        let mut rounds = Rounds::new(conn, self.settings, self.table, expects_new_rows);
+        let written = rounds.write(part).await.map(|tally| (tally, rounds.has_met_a_row));
+        match written {
+            Ok(_) => conn.script(KEEP_PART).await?,
+            Err(Stopped::Database(error)) if Fault::of(&error) == Fault::Destination => return Err(waiting_for(error)),
+            Err(ref stopped) => match (conn.script(UNDO_PART).await, stopped) {
+                // In SQLite, a trigger or a constraint can roll the whole transaction back, and the savepoint with it.
+                (Err(undoing), Stopped::Database(error)) if undoing.code().as_deref() == Some("1") => {
+                    return Err(Failure::Undone(error.to_string()));
+                }
+                (undone, _) => undone?,
+            },
+        }
+        Ok(written)
+    }
+
+    async fn find_the_faults(
+        &self,
+        conn: &mut Conn<'_>,
+        entries: &[Entry<'_>],
+        stopped: Stopped,
+    ) -> Result<Tally, Failure> {
+        let (mut tally, mut parts) = (Tally::default(), vec![(entries, Some(stopped), false)]);
+        while let Some((part, known, is_second_try)) = parts.pop() {
+            let stopped = match known {
+                Some(stopped) => stopped,
+                None => match self.try_part(conn, part, false).await? {
+                    Ok((written, _)) => {
+                        tally += written;
+                        continue;
+                    }
+                    Err(stopped) => stopped,
+                },
+            };
+            let ([alone], Stopped::Database(error)) = (part, stopped) else {
+                let (first, second) = part.split_at(part.len() / 2);
+                parts.extend([(second, None, false), (first, None, false)]);
+                continue;
+            };
+            match Fault::of(&error) {
+                Fault::NoPartition => {
+                    let (partition, offset) = (alone.message.partition(), alone.message.offset());
+                    let table = &self.table.quoted;
+                    return Err(BoxError::from(format!(
+                        "the table {table} has no partition for the message at offset {offset} of Kafka's partition \
+                         {partition}; create one with CREATE TABLE … PARTITION OF {table}, FOR VALUES or as the DEFAULT"
+                    ))
+                    .into());
+                }
+                Fault::MessageOrRace | Fault::Unclear if !is_second_try => parts.push((part, None, true)),
+                fault => {
+                    if fault == Fault::Unclear {
+                        self.rehearse(conn, alone).await.map_err(waiting_for)?;
+                    }
+                    self.batch.reject(alone.message, error);
+                }
+            }
+        }
         Ok(tally)
     }
 
-    /// Each turn has one entry at most for each key. Gives the number of entries that lost to their row.
-    async fn settle(&mut self, turns: &[Vec<&Entry<'_>>], tally: &mut Tally) -> Result<u64, Error> {
-        let (mut displaced, mut standing, mut lost) = (Vec::new(), HashMap::new(), 0);
-        for turn in turns {
-            let mut winners = Vec::new();
-            for row in Statements::new(self.table, turn).compare(self.conn).await? {
-                let (entry, differs, age) =
-                    (turn[row.get::<i64>("n")? as usize - 1], row.flag("differs")?, row.get::<i64>("age")?);
-                let wins = age > 0 || (age == 0 && differs && self.settings.on_collision == OnCollision::Update);
-                let (key, stored, proposed): (String, String, String) =
-                    (row.get("key")?, row.get("stored")?, row.get("proposed")?);
-                let (winner, version) = if wins { (proposed, stored) } else { (stored, proposed) };
-                standing.insert(key.clone(), winner);
-                winners.extend(wins.then_some(entry));
-                displaced.extend(differs.then_some(Displaced { key, version, met: entry.message }));
-                lost += u64::from(differs && !wins);
-            }
-            if !winners.is_empty() {
-                tally.written += Statements::new(self.table, &winners).update(self.conn).await?;
-            }
+    /// Runs an entry's statements with no rows. If that fails, every message would.
+    async fn rehearse(&self, conn: &mut Conn<'_>, entry: &Entry<'_>) -> Result<(), Error> {
+        let statements = Statements::new(self.table, &[&entry.cells]).emptied();
+        conn.script(BEGIN_PART).await?;
+        if entry.intent == Intent::Put {
+            statements.insert(conn).await?;
+            statements.update(conn).await?;
+        } else {
+            statements.delete(conn).await?;
         }
-        // A version that is back in its row has not been lost.
-        displaced.retain(|it| standing.get(&it.key) != Some(&it.version));
-        tally.collisions += self.save(&displaced).await?;
-        Ok(lost)
+        conn.script(UNDO_PART).await
     }
+}
 
-    /// Gives the number that had not been saved before.
-    async fn save(&mut self, displaced: &[Displaced<'_>]) -> Result<u64, Error> {
-        let (sink, table, topic) = (&self.settings.consumer.name, &self.settings.table, &self.settings.consumer.topic);
-        let row = |Displaced { key, version, met }: &Displaced<'_>| {
-            json!([
-                key,
-                version,
-                met.partition(),
-                met.offset(),
-                digest(&[sink.as_bytes(), table.as_bytes(), version.as_bytes()])
-            ])
-        };
-        let rows = displaced.iter().map(row).collect::<serde_json::Value>().to_string();
-        Ok(self.conn.run(SAVE_COLLISIONS, args![sink, table, topic, rows]).await?.len() as u64)
+/// The failure for an error that is no message's fault. It is logged, so it quotes no row.
+pub(super) fn waiting_for(error: Error) -> Failure {
+    const LOCK_NOT_AVAILABLE: &str = "55P03";
+    let told = match error.code().as_deref() {
+        Some(LOCK_NOT_AVAILABLE) => "the table, or a row of it, is locked by another transaction".into(),
+        _ => error.without_values(),
+    };
+    match error.into() {
+        Failure::Unavailable(_) => Failure::Unavailable(told.into()),
+        other => other,
     }
 }

@@ -1,0 +1,190 @@
+//! The rules for reading one partition, with no I/O: what to keep, what was missed, and where to read next.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crate::Message;
+use crate::span::{Gap, Lineage, Span};
+
+const REMOVED: &str = "Kafka removed them before they were read";
+
+/// Why a partition is not being read. Whatever the client delivers meanwhile is dropped, and is fetched again later.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Hold {
+    /// The client has met a damaged batch, and does not say in which partition.
+    Suspect,
+    /// Its next batch is damaged, in this way.
+    Damaged(String),
+    /// Its offsets have begun anew at this one. What was read before is written first.
+    Anew(i64),
+    /// The client must be sent to `read_to`.
+    Astray,
+}
+
+/// The group's committed offset, with its lineage if a consumer of ours committed it.
+pub(super) struct Committed {
+    pub(super) offset: i64,
+    pub(super) lineage: Option<Lineage>,
+}
+
+/// Where a partition's next span begins.
+pub(super) struct Start {
+    pub(super) offset: i64,
+    pub(super) lineage: Lineage,
+    /// A new lineage must be committed to Kafka before anything is written under it.
+    pub(super) is_new: bool,
+}
+
+impl Start {
+    pub(super) fn anew(offset: i64) -> Self {
+        Self { offset, lineage: Lineage::starting_at(offset), is_new: true }
+    }
+
+    /// For a partition in which the client began at `first`.
+    pub(super) fn of(committed: Option<Committed>, first: i64) -> Self {
+        match committed.filter(|committed| committed.offset <= first) {
+            Some(Committed { offset, lineage: Some(lineage) }) => Self { offset, lineage, is_new: false },
+            Some(Committed { offset, lineage: None }) => Self::anew(offset),
+            None => Self::anew(first),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Partition {
+    /// Read, and not yet in a batch.
+    pub(super) waiting: Vec<Message>,
+    /// The first offset that has not been read. `None` until the client has delivered something.
+    pub(super) read_to: Option<i64>,
+    /// `None` until the group's committed offset has been looked at.
+    pub(super) lineage: Option<Lineage>,
+    /// Where the next span begins.
+    from: i64,
+    /// The first offset that the database is not known to have.
+    pub(super) written_to: i64,
+    pub(super) hold: Option<Hold>,
+    /// Whether the client has been told to pause it.
+    pub(super) is_paused: bool,
+    pub(super) revoked: Arc<AtomicBool>,
+}
+
+impl Partition {
+    /// The client says that there is no message before `offset`. Gives whether that is believed.
+    pub(super) fn reach(&mut self, offset: i64) -> bool {
+        if self.hold.is_none() && self.read_to.is_some_and(|read_to| offset < read_to) {
+            self.hold = Some(Hold::Anew(offset));
+        }
+        if self.hold.is_none() {
+            self.read_to = Some(offset);
+        }
+        self.hold.is_none()
+    }
+
+    pub(super) fn receive(&mut self, message: Message) {
+        if self.reach(message.offset()) {
+            self.read_to = Some(message.offset() + 1);
+            self.waiting.push(message);
+        }
+    }
+
+    /// Where the client began, if it has.
+    pub(super) fn first_offset(&self) -> Option<i64> {
+        self.waiting.first().map(Message::offset).or(self.read_to)
+    }
+
+    pub(super) fn start(&mut self, Start { offset, lineage, .. }: Start) {
+        (self.lineage, self.from, self.written_to) = (Some(lineage), offset, offset);
+        self.read_to.get_or_insert(offset);
+    }
+
+    /// The offset at which a new lineage is to begin, once the old one has been handed over.
+    pub(super) fn due_anew(&self) -> Option<i64> {
+        let Some(Hold::Anew(offset)) = self.hold else { return None };
+        (self.lineage.is_some() && self.waiting.is_empty()).then_some(offset)
+    }
+
+    /// Forgets what is waiting, and reads on from `offset`.
+    pub(super) fn go_to(&mut self, offset: i64) {
+        self.waiting.clear();
+        (self.from, self.read_to, self.written_to, self.hold) = (offset, Some(offset), offset, Some(Hold::Astray));
+    }
+
+    /// The offsets of the next span that have no message.
+    pub(super) fn holes(&self) -> impl Iterator<Item = Range<i64>> {
+        let starts = [self.from].into_iter().chain(self.waiting.iter().map(|message| message.offset() + 1));
+        let ends = self.waiting.iter().map(Message::offset).chain(self.read_to);
+        starts.zip(ends).map(|(start, end)| start..end).filter(|hole| !hole.is_empty())
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        self.read_to != Some(self.from)
+    }
+
+    /// Hands over all that has been read. A hole is a gap if it begins before the `earliest` offset that Kafka still has.
+    /// Any other was left by compaction or by a transaction.
+    pub(super) fn take(&mut self, partition: i32, earliest: i64) -> Option<Span> {
+        let (lineage, next) = (self.lineage.clone()?, self.read_to?);
+        let removed = self.holes().take_while(|hole| hole.start < earliest);
+        let gaps = removed.map(|offsets| Gap { offsets, reason: REMOVED }).collect();
+        let (from, messages) = (std::mem::replace(&mut self.from, next), std::mem::take(&mut self.waiting));
+        Some(Span { partition, lineage, from, next, messages, gaps, revoked: self.revoked.clone() })
+    }
+
+    /// The writer has finished with `span`, and the database is at `stored`. Gives whether the database was behind.
+    pub(super) fn settle(&mut self, span: &Span, stored: i64) -> bool {
+        if span.is_revoked() || self.lineage.as_ref() != Some(&span.lineage) || matches!(self.hold, Some(Hold::Anew(_)))
+        {
+            return false;
+        }
+        // An operator skips a damaged batch by moving the database's offset.
+        let is_skipped = matches!(self.hold, Some(Hold::Damaged(_))) && Some(stored) > self.read_to;
+        if stored < span.next || is_skipped {
+            self.go_to(stored);
+        } else {
+            self.written_to = span.next;
+        }
+        stored < span.next
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn having_read(committed: i64, offsets: &[i64]) -> Partition {
+        let mut partition = Partition::default();
+        offsets.iter().for_each(|&offset| partition.receive(Message::at(offset)));
+        let committed = Committed { offset: committed, lineage: Some(Lineage::starting_at(0)) };
+        partition.start(Start::of(Some(committed), partition.first_offset().unwrap()));
+        partition
+    }
+
+    #[test]
+    fn only_a_hole_that_kafka_no_longer_has_is_a_gap() {
+        let mut partition = having_read(5, &[48, 49, 51]);
+        partition.reach(53);
+        let span = partition.take(0, 48).unwrap();
+        assert_eq!((span.from..span.next, span.gaps), (5..53, vec![Gap { offsets: 5..48, reason: REMOVED }]));
+        assert!(!partition.has_news());
+    }
+
+    #[test]
+    fn offsets_that_go_back_begin_a_lineage_once_the_old_messages_are_handed_over() {
+        let mut partition = having_read(100, &[100, 101, 0, 1]);
+        assert_eq!((partition.waiting.len(), partition.due_anew()), (2, None));
+        partition.take(0, 0);
+        assert_eq!(partition.due_anew(), Some(0));
+    }
+
+    #[test]
+    fn a_database_that_is_behind_sends_the_reader_back_and_one_that_is_ahead_does_not() {
+        let mut partition = having_read(10, &[10, 11]);
+        let span = partition.take(0, 0).unwrap();
+        partition.receive(Message::at(12));
+        assert!(!partition.settle(&span, 50) && partition.hold.is_none() && partition.written_to == 12);
+        assert!(partition.settle(&span, 4));
+        partition.receive(Message::at(13));
+        assert_eq!((partition.read_to, partition.waiting.len(), partition.hold), (Some(4), 0, Some(Hold::Astray)));
+    }
+}

@@ -1,0 +1,180 @@
+//! The reader's questions to the brokers: where a partition starts, which one is damaged, and whether the topic is there.
+//!
+//! Each blocks the reader's thread. So one that has failed is not asked again for a while, and the partitions that do not
+//! need its answer go on.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rdkafka::Offset;
+use rdkafka::consumer::{CommitMode, Consumer};
+
+use super::Timer;
+use super::assignment::{Assignment, Client, LOOKUP_TIMEOUT};
+use super::partition::{Hold, Start};
+use crate::Settings;
+use crate::cause::partitions_of;
+use crate::lookout::Lookout;
+
+const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_secs(2);
+
+pub(super) struct Upkeep<'a> {
+    client: &'a Client,
+    settings: &'a Settings,
+    /// Made when it is first needed.
+    lookout: Option<Lookout>,
+    starting: Timer,
+    finding_gaps: Timer,
+    committing: Timer,
+    checking: Timer,
+    /// Why the topic cannot be read at all.
+    outage: Option<String>,
+}
+
+impl<'a> Upkeep<'a> {
+    pub(super) fn new(client: &'a Client, settings: &'a Settings) -> Self {
+        let (starting, finding_gaps, committing, checking) = Default::default();
+        Self { client, settings, lookout: None, starting, finding_gaps, committing, checking, outage: None }
+    }
+
+    fn assignment(&self) -> &'a Assignment {
+        self.client.context()
+    }
+
+    fn lookout(&mut self) -> Result<&Lookout, String> {
+        let lookout = self.lookout.take().map_or_else(|| Lookout::new(self.settings), Ok);
+        Ok(self.lookout.insert(lookout.map_err(|error| error.to_string())?))
+    }
+
+    /// Does whatever is due.
+    pub(super) fn run(&mut self) {
+        let assignment = self.assignment();
+        if self.committing.tick(COMMIT_INTERVAL)
+            && let Err(error) = assignment.commit_written(self.client)
+        {
+            tracing::info!(target: "steadfast", dependency = assignment.name, "the offsets will be committed later: {error}");
+            self.committing.postpone(PAUSE_AFTER_A_FAILURE);
+        }
+        let is_check_due = self.checking.is_due();
+        self.look_for_damage(is_check_due);
+        if is_check_due {
+            self.check_the_topic();
+            self.checking.postpone(CHECK_INTERVAL);
+        }
+    }
+
+    /// Why the topic, or a part of it, cannot be read.
+    pub(super) fn problem(&self) -> Option<String> {
+        let damage = || {
+            self.assignment().partitions.lock().values().find_map(|partition| match &partition.hold {
+                Some(Hold::Damaged(problem)) => Some(problem.clone()),
+                _ => None,
+            })
+        };
+        self.outage.as_ref().map(|cause| format!("Kafka: {cause}")).or_else(damage)
+    }
+
+    /// Gives a lineage to each partition that needs one.
+    pub(super) fn start_partitions(&mut self) {
+        if self.starting.is_due()
+            && let Err(problem) = self.try_to_start_partitions()
+        {
+            self.assignment().warn(problem);
+            self.starting.postpone(PAUSE_AFTER_A_FAILURE);
+        }
+    }
+
+    fn try_to_start_partitions(&mut self) -> Result<(), String> {
+        let assignment = self.assignment();
+        let unknown = assignment.those(|it| it.lineage.is_none() && (it.read_to.is_some() || it.hold.is_some()));
+        let mut committed = assignment.committed(self.client, &unknown).map_err(|error| error.to_string())?;
+        let mut starts = Vec::new();
+        for id in unknown {
+            let (committed, first) =
+                (committed.remove(&id), assignment.partitions.lock().get(&id).and_then(|it| it.first_offset()));
+            let first = match first.or(committed.as_ref().map(|committed| committed.offset)) {
+                Some(first) => first,
+                None => self.lookout()?.offsets(&[id], Offset::Beginning)?.remove(&id).unwrap_or(0),
+            };
+            starts.push((id, Start::of(committed, first)));
+        }
+        let mut partitions = assignment.partitions.lock();
+        starts.extend(partitions.iter().filter_map(|(&id, partition)| Some((id, Start::anew(partition.due_anew()?)))));
+        let begun = starts.iter().filter(|(_, start)| start.is_new).map(|(id, it)| (*id, it.offset, &it.lineage));
+        assignment.commit(self.client, begun, CommitMode::Sync).map_err(|error| error.to_string())?;
+        for (id, start) in starts {
+            let Some(partition) = partitions.get_mut(&id) else { continue };
+            if let Some(offset) = partition.due_anew() {
+                assignment.warn(format!(
+                    "partition {id} has begun anew, as when its topic is deleted and made again; reading from offset {offset}"
+                ));
+                partition.go_to(offset);
+            }
+            partition.start(start);
+        }
+        Ok(())
+    }
+
+    /// The earliest offset that Kafka has in each of these partitions, unless it does not say.
+    pub(super) fn earliest(&mut self, partitions: &[i32]) -> BTreeMap<i32, i64> {
+        if partitions.is_empty() || !self.finding_gaps.is_due() {
+            return BTreeMap::new();
+        }
+        self.lookout().and_then(|lookout| lookout.offsets(partitions, Offset::Beginning)).unwrap_or_else(|problem| {
+            self.assignment().warn(problem);
+            self.finding_gaps.postpone(PAUSE_AFTER_A_FAILURE);
+            BTreeMap::new()
+        })
+    }
+
+    /// Tries the next batch of each suspect partition. With `again`, also of each damaged one, since another replica may
+    /// have become its leader.
+    fn look_for_damage(&mut self, again: bool) {
+        let assignment = self.assignment();
+        let is_due = |hold: &Hold| *hold == Hold::Suspect || again && matches!(hold, Hold::Damaged(_));
+        for id in assignment.those(|it| it.lineage.is_some() && it.hold.as_ref().is_some_and(is_due)) {
+            let mut partitions = assignment.partitions.lock();
+            let Some(partition) = partitions.get_mut(&id) else { continue };
+            let (offset, was_known) = (partition.read_to.unwrap_or(0), partition.hold != Some(Hold::Suspect));
+            match self.lookout().and_then(|lookout| lookout.damage_at(id, offset)) {
+                Ok(Some(_)) | Err(_) if was_known => {}
+                Ok(Some(damage)) => {
+                    let problem = format!(
+                        "partition {id} cannot be read at offset {offset}: {damage}; make a sound replica its leader, or \
+                         give up that batch with `steadfast sinks skip {} --partition {id}`",
+                        assignment.name
+                    );
+                    assignment.warn(&problem);
+                    partition.hold = Some(Hold::Damaged(problem));
+                }
+                // If it is damaged after all, the client meets that again.
+                Ok(None) | Err(_) => partition.hold = Some(Hold::Astray),
+            }
+        }
+    }
+
+    /// After an error of the client's, finds out whether that still keeps it from its topic.
+    fn check_the_topic(&mut self) {
+        let assignment = self.assignment();
+        self.lookout.iter().for_each(Lookout::take_events);
+        let is_unassigned = assignment.partitions.lock().is_empty();
+        let is_known = assignment.look_for_a_new_topic(self.client).is_ok();
+        if is_known && !is_unassigned && assignment.cause.get().is_none() {
+            self.outage = None;
+            return;
+        }
+        self.outage = match partitions_of(self.client.client(), &assignment.topic, LOOKUP_TIMEOUT) {
+            Ok(Ok(_)) if assignment.is_refused.load(Relaxed) => assignment.cause.get(),
+            Ok(Ok(_)) => {
+                assignment.cause.clear();
+                None
+            }
+            Ok(Err(code)) => Some(format!("the topic {} cannot be read: {code}", assignment.topic)),
+            // With no cause, the brokers are only slow.
+            Err(_) => assignment.cause.get(),
+        };
+    }
+}

@@ -1,0 +1,300 @@
+//! Writes entries as if each key's were written alone and in order, in a few statements.
+//!
+//! Each round looks at the keys' rows, passes over the entries that change nothing, and takes the first that does for
+//! each key. So a duplicate causes no write, and fires no trigger. The first round locks nothing, and only inserts.
+
+use std::collections::HashMap;
+
+use steadfast_store::Error;
+use steadfast_store::internal::Conn;
+
+use super::cell::Cell;
+use super::collisions::Collisions;
+use super::decide::{Action, Arrival, Rules, decide};
+use super::entry::{Entry, Intent, key_of};
+use super::memory::{self, Memory, Origin};
+use super::settings::{OnCollision, OnTombstone, SinkSettings, Source};
+use super::statements::{Look, Met, Statements};
+use super::table::Table;
+use crate::live::Tally;
+
+/// Why entries were not written.
+pub(super) enum Stopped {
+    Database(Error),
+    /// The database holds two keys to be the same that are spelt differently, so they must be written apart.
+    Entangled,
+}
+
+impl From<Error> for Stopped {
+    fn from(error: Error) -> Self {
+        Self::Database(error)
+    }
+}
+
+/// An entry, and its place among all.
+#[derive(Clone, Copy)]
+struct Turn<'e> {
+    entry: &'e Entry<'e>,
+    place: usize,
+    /// So many entries before it were left out, since it overwrites all that they would write.
+    absorbed: u64,
+}
+
+/// One key's entries.
+struct Line<'e> {
+    key: &'e str,
+    /// The places in `turns` of those that are left.
+    left: std::ops::Range<usize>,
+    memory: Option<Box<Memory>>,
+    has_new_memory: bool,
+}
+
+pub(super) struct Rounds<'e, 'c> {
+    conn: &'e mut Conn<'c>,
+    settings: &'e SinkSettings,
+    table: &'e Table,
+    rules: Rules,
+    origin: Origin,
+    /// No key is thought to have a row, so nothing is looked at. If one has, the insert fails.
+    expects_new_rows: bool,
+    pub(super) has_met_a_row: bool,
+    tally: Tally,
+    /// The entries that lost to their row.
+    lost: u64,
+}
+
+impl<'e, 'c> Rounds<'e, 'c> {
+    pub(super) fn new(
+        conn: &'e mut Conn<'c>,
+        settings: &'e SinkSettings,
+        table: &'e Table,
+        expects_new_rows: bool,
+    ) -> Self {
+        let rules = Rules {
+            on_collision: settings.on_collision,
+            remembers_versions: table.version().is_some() && settings.on_tombstone == OnTombstone::Delete,
+            is_version_the_clock: table.version().is_some_and(|(_, column)| column.from == Source::Timestamp),
+        };
+        let origin = Origin::in_topic(&settings.consumer.topic, jiff::Timestamp::now().as_millisecond());
+        Self {
+            conn,
+            settings,
+            table,
+            rules,
+            origin,
+            expects_new_rows,
+            has_met_a_row: false,
+            tally: Tally::default(),
+            lost: 0,
+        }
+    }
+
+    pub(super) async fn write(&mut self, entries: &[Entry<'_>]) -> Result<Tally, Stopped> {
+        let inherits = |entry: &Entry<'_>| entry.change.as_ref().is_some_and(|change| change.inherits.is_some());
+        let has_effects = self.table.has_effects;
+        let go_together = |a: &Entry<'_>, b: &Entry<'_>| {
+            !inherits(a) && !inherits(b) && (!has_effects || (a.intent == Intent::Put) == (b.intent == Intent::Put))
+        };
+        for run in entries.chunk_by(go_together) {
+            match run {
+                [heir] if inherits(heir) => {
+                    let whole = self.inherit(heir).await?;
+                    self.write_run(&[whole]).await?;
+                }
+                _ => self.write_run(run).await?,
+            }
+        }
+        let duplicates = (entries.len() as u64).saturating_sub(self.tally.written + self.lost);
+        Ok(Tally { duplicates, unknown_fields: entries.iter().map(|entry| entry.unknown_fields).sum(), ..self.tally })
+    }
+
+    /// The entry, with the values that Debezium left out taken from the row that had its old key.
+    async fn inherit<'a>(&mut self, heir: &Entry<'a>) -> Result<Entry<'a>, Error> {
+        let mut whole = heir.clone();
+        let Some((old_key, lacking)) = heir.change.as_ref().and_then(|it| it.inherits.as_ref()) else {
+            return Ok(whole);
+        };
+        let key = key_of(old_key, self.table);
+        let mut row =
+            memory::load(self.conn, &self.table.quoted, &[&key]).await?.remove(&*key).unwrap_or_default().moved_row;
+        if row.is_empty() {
+            row = Statements::new(self.table, &[old_key]).read(self.conn).await?;
+        }
+        for &place in lacking {
+            let kept = row.get(&self.table.columns[place].name);
+            whole.cells[place] = kept.map_or(Cell::Absent, |tagged| Cell::from_tagged(tagged.as_deref()));
+        }
+        Ok(whole)
+    }
+
+    /// Whether `later` leaves nothing of `earlier`, which need then not be written at all.
+    fn absorbs(&self, later: &Entry<'_>, earlier: &Entry<'_>) -> bool {
+        let is_newer = match (&later.change, &earlier.change) {
+            (Some(later), Some(earlier)) => match (&later.position, &earlier.position) {
+                (Some(later), Some(earlier)) => later.follows(earlier),
+                (later, earlier) => later.is_none() && earlier.is_none(),
+            },
+            (None, None) => self.settings.on_collision == OnCollision::Replace,
+            _ => false,
+        };
+        is_newer
+            && !self.table.has_effects
+            && self.table.version().is_none()
+            && [later, earlier].iter().all(|entry| entry.intent == Intent::Put)
+            && later.message.partition() == earlier.message.partition()
+            && later.cells.iter().zip(&earlier.cells).all(|(later, earlier)| later.is_given() || !earlier.is_given())
+    }
+
+    /// Sorts the entries by key, which also keeps two sinks from locking each other.
+    fn line_up<'r>(&self, run: &'r [Entry<'r>]) -> (Vec<Turn<'r>>, Vec<Line<'r>>) {
+        let mut turns = Vec::from_iter(run.iter().enumerate().map(|(place, entry)| Turn { entry, place, absorbed: 0 }));
+        turns.sort_by_key(|turn| &turn.entry.key);
+        turns.dedup_by(|later, earlier| {
+            let absorbs = later.entry.key == earlier.entry.key && self.absorbs(later.entry, earlier.entry);
+            if absorbs {
+                *earlier = Turn { absorbed: earlier.absorbed + 1, ..*later };
+            }
+            absorbs
+        });
+        let mut end = 0;
+        let lines = turns.chunk_by(|a, b| a.entry.key == b.entry.key).map(|alike| {
+            end += alike.len();
+            Line { key: &alike[0].entry.key, left: end - alike.len()..end, memory: None, has_new_memory: false }
+        });
+        let lines = lines.collect();
+        (turns, lines)
+    }
+
+    async fn write_run<'r>(&mut self, run: &'r [Entry<'r>]) -> Result<(), Stopped> {
+        let (turns, mut lines) = self.line_up(run);
+        let is_remembered = |entry: &Entry<'_>| entry.change.is_some() || entry.intent != Intent::Put;
+        if self.rules.remembers_versions || run.iter().any(is_remembered) {
+            let mut known =
+                memory::load(self.conn, &self.table.quoted, &Vec::from_iter(lines.iter().map(|it| it.key))).await?;
+            self.expects_new_rows &= known.is_empty() && run.iter().all(|entry| entry.intent == Intent::Put);
+            lines.iter_mut().for_each(|line| line.memory = known.remove(line.key).map(Box::new));
+        }
+        let (mut open, mut collisions) = (Vec::from_iter(&mut lines), Collisions::default());
+        for round in 0.. {
+            open.retain(|line| !line.left.is_empty());
+            if open.is_empty() {
+                break;
+            }
+            self.play(round, &mut open, &turns, &mut collisions).await?;
+        }
+        self.tally.collisions += collisions.save(self.conn, self.settings).await?;
+        let changed =
+            lines.iter().filter(|line| line.has_new_memory).filter_map(|it| Some((it.key, it.memory.as_deref()?)));
+        Ok(memory::save(self.conn, &self.table.quoted, &Vec::from_iter(changed)).await?)
+    }
+
+    async fn play<'r>(
+        &mut self,
+        round: usize,
+        lines: &mut [&mut Line<'r>],
+        turns: &[Turn<'r>],
+        collisions: &mut Collisions<'r>,
+    ) -> Result<(), Stopped> {
+        // A key that is still open after two rounds changes often, and looking far ahead would be in vain.
+        let width = |line: &Line<'_>| if round < 2 { line.left.len() } else { 1 };
+        let locks = round > 0;
+        let mut met = self.look(lines, turns, width, locks).await?.into_iter();
+        let (mut owners, mut chosen) = (HashMap::new(), Vec::new());
+        for line in lines {
+            let mut is_done = false;
+            for Met { comparison, row_id, versions } in met.by_ref().take(width(line)) {
+                if row_id.is_some_and(|id| *owners.entry(id).or_insert(line.key) != line.key) {
+                    return Err(Stopped::Entangled);
+                }
+                if is_done {
+                    continue;
+                }
+                let turn = turns[line.left.start];
+                let decision = decide(&self.arrival(turn.entry), &comparison, line.memory.as_deref(), self.rules);
+                if !locks && (decision.collides || matches!(decision.action, Action::Update | Action::Delete)) {
+                    is_done = true;
+                    continue;
+                }
+                line.left.start += 1;
+                is_done = decision.action != Action::Nothing;
+                if let Some(versions) = versions.filter(|_| decision.collides) {
+                    collisions.note(versions, turn.entry.message, is_done);
+                    self.lost += u64::from(!is_done);
+                }
+                chosen.extend(is_done.then_some((decision.action, turn)));
+                if let Some(mut memory) = decision.memory {
+                    if decision.action == Action::Delete
+                        && turn.entry.change.as_ref().is_some_and(|it| it.is_moved_away)
+                    {
+                        memory.moved_row = Statements::new(self.table, &[&turn.entry.cells]).read(self.conn).await?;
+                    }
+                    // The entries after it were compared with the version that was remembered before.
+                    is_done |= memory.version.as_ref() != line.memory.as_ref().and_then(|it| it.version.as_ref());
+                    (line.memory, line.has_new_memory) = (Some(memory.into()), true);
+                }
+            }
+        }
+        self.has_met_a_row |= round == 0 && !owners.is_empty();
+        Ok(self.act(chosen).await?)
+    }
+
+    async fn look(
+        &mut self,
+        lines: &[&mut Line<'_>],
+        turns: &[Turn<'_>],
+        width: impl Fn(&Line<'_>) -> usize,
+        locks: bool,
+    ) -> Result<Vec<Met>, Error> {
+        let ahead = || {
+            lines
+                .iter()
+                .flat_map(|line| turns[line.left.clone()].iter().take(width(line)).map(move |it| (line, it.entry)))
+        };
+        if self.expects_new_rows && !locks {
+            return Ok(ahead().map(|_| Met::nothing()).collect());
+        }
+        let remembered =
+            ahead().map(|(line, _)| Cell::from_tagged(line.memory.as_ref().and_then(|it| it.version.as_deref())));
+        let (remembered, cells) =
+            (Vec::from_iter(remembered), Vec::from_iter(ahead().map(|(_, entry)| &entry.cells[..])));
+        let may_collide = self.settings.on_collision != OnCollision::Replace
+            && ahead().any(|(_, entry)| entry.change.is_none() && entry.intent == Intent::Put);
+        let look = Look { locks, gives_versions: locks && may_collide };
+        Statements::new(self.table, &cells).look(self.conn, &remembered, look).await
+    }
+
+    fn arrival<'r>(&self, entry: &'r Entry<'r>) -> Arrival<'r> {
+        Arrival {
+            intent: entry.intent,
+            origin: self.origin.of(entry.message),
+            version: self.table.version().and_then(|(place, _)| entry.cells[place].tagged()),
+            change: entry.change.as_deref(),
+        }
+    }
+
+    /// Deletes and updates come first, since they may free a value that must be unique.
+    async fn act(&mut self, mut chosen: Vec<(Action, Turn<'_>)>) -> Result<(), Error> {
+        if self.table.has_effects {
+            chosen.sort_by_key(|(_, turn)| turn.place);
+        }
+        let identities =
+            Vec::from_iter((0..).zip(&self.table.columns).filter(|(_, it)| it.is_identity).map(|(place, _)| place));
+        let give_the_same_identities = |a: &&[Cell<'_>], b: &&[Cell<'_>]| {
+            identities.iter().all(|&place: &usize| a[place].is_given() == b[place].is_given())
+        };
+        for action in [Action::Delete, Action::Update, Action::Insert] {
+            let turns = || chosen.iter().filter(|(chosen, _)| *chosen == action).map(|(_, turn)| turn);
+            let entries = Vec::from_iter(turns().map(|turn| &turn.entry.cells[..]));
+            for alike in entries.chunk_by(|a, b| action != Action::Insert || give_the_same_identities(a, b)) {
+                let statements = Statements::new(self.table, alike);
+                self.tally.written += match action {
+                    Action::Delete => statements.delete(self.conn).await?,
+                    Action::Update => statements.update(self.conn).await?,
+                    _ => statements.insert(self.conn).await?,
+                };
+            }
+            self.tally.written += turns().map(|turn| turn.absorbed).sum::<u64>();
+        }
+        Ok(())
+    }
+}

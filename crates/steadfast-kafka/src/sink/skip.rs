@@ -1,0 +1,55 @@
+//! The way past a damaged batch: an operator gives it up, and it is noted as a gap.
+
+use std::ops::Range;
+
+use rdkafka::Offset;
+
+use super::Sink;
+use crate::error::BoxError;
+use crate::lookout::{self, Lookout};
+use crate::offsets;
+use crate::span::{Gap, Lineage, Span};
+
+const REASON: &str = "their batch was damaged, and an operator skipped it";
+
+/// The damaged offsets at the group's commit, and its lineage.
+fn find_damage(lookout: &Lookout, partition: i32) -> Result<(Lineage, Range<i64>), String> {
+    let committed = lookout.committed(&[partition])?.remove(&partition);
+    let known = committed.and_then(|(offset, metadata)| Some((offset, Lineage::of(offset, &metadata)?)));
+    let (first, lineage) = known.ok_or_else(|| format!("the sink has not begun to read a partition {partition}"))?;
+    if lookout.damage_at(partition, first)?.is_none() {
+        return Err(format!("partition {partition} can be read at offset {first}, so there is nothing to skip"));
+    }
+    let end = lookout.offsets(&[partition], Offset::End)?.remove(&partition).unwrap_or(first);
+    // Each offset of a batch fails in the same words, which name the batch. Its end is found by halving.
+    let (damage, mut unknown) = (lookout.damage_at(partition, first)?, first + 1..end);
+    while !unknown.is_empty() {
+        let middle = unknown.start + (unknown.end - unknown.start) / 2;
+        unknown = if lookout.damage_at(partition, middle)? == damage {
+            middle + 1..unknown.end
+        } else {
+            unknown.start..middle
+        };
+    }
+    Ok((lineage, first..unknown.start))
+}
+
+impl Sink {
+    /// Gives up the damaged batch at which a partition has stopped, and gives its offsets. A sink that is running goes
+    /// on by itself.
+    pub async fn skip(&self, partition: i32) -> Result<Range<i64>, BoxError> {
+        let (lineage, lost) =
+            lookout::ask(&self.settings.consumer, move |lookout| find_damage(lookout, partition)).await?;
+        let gaps = vec![Gap { offsets: lost.clone(), reason: REASON }];
+        let (from, next) = (lost.start, lost.end);
+        let span = Span { partition, lineage, from, next, messages: Vec::new(), gaps, revoked: Default::default() };
+        let mut tx = self.begin().await?;
+        let advance = offsets::advance(&mut tx.conn(), &self.settings.consumer, std::slice::from_ref(&span)).await?;
+        if advance.stored.offset(&span.lineage) < next {
+            return Err(
+                format!("the database lacks messages before offset {from}; let the sink read those first").into()
+            );
+        }
+        Ok(tx.commit().await.map(|()| lost)?)
+    }
+}

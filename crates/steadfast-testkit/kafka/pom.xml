@@ -1,0 +1,76 @@
+<!-- The Java programs that the tests and the benchmarks run. scripts/kafka fetches them from Maven Central. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>steadfast</groupId>
+  <artifactId>test-servers</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+
+  <properties>
+    <kafka>4.1.2</kafka>
+    <debezium>3.4.3.Final</debezium>
+    <apicurio>2.6.13.Final</apicurio>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>${kafka}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-runtime</artifactId>
+      <version>${kafka}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.apicurio</groupId>
+      <artifactId>apicurio-registry-utils-converter</artifactId>
+      <version>${apicurio}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <defaultGoal>dependency:copy-dependencies dependency:unpack</defaultGoal>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+        <configuration>
+          <outputDirectory>${basedir}/lib</outputDirectory>
+          <artifactItems>
+            <artifactItem>
+              <groupId>io.debezium</groupId>
+              <artifactId>debezium-connector-postgres</artifactId>
+              <version>${debezium}</version>
+              <classifier>plugin</classifier>
+              <type>tar.gz</type>
+              <outputDirectory>${basedir}/plugins</outputDirectory>
+            </artifactItem>
+            <artifactItem>
+              <groupId>io.debezium</groupId>
+              <artifactId>debezium-connector-jdbc</artifactId>
+              <version>${debezium}</version>
+              <classifier>plugin</classifier>
+              <type>tar.gz</type>
+              <outputDirectory>${basedir}/plugins</outputDirectory>
+            </artifactItem>
+            <artifactItem>
+              <groupId>io.apicurio</groupId>
+              <artifactId>apicurio-registry-app</artifactId>
+              <version>${apicurio}</version>
+              <classifier>all</classifier>
+              <type>tar.gz</type>
+              <outputDirectory>${basedir}/registry</outputDirectory>
+            </artifactItem>
+          </artifactItems>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+</project>
