@@ -35,6 +35,13 @@ pub(crate) fn output(command: &mut Command) -> Outcome<String> {
     }
 }
 
+/// `VmRSS` is what is resident now, and `VmHWM` the most that ever was.
+pub(crate) fn mib_of(pid: u32, field: &str) -> Outcome<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1));
+    Ok(kib.ok_or("it has ended")?.parse::<f64>()? / 1024.0)
+}
+
 impl Process {
     /// Starts it in a folder of its own, in which the file `config` has this text.
     pub(crate) fn start(command: &mut Command, config: &str) -> Outcome<Self> {
@@ -88,11 +95,13 @@ impl Process {
         self.proc("task").read_dir()?.map(thread).sum()
     }
 
-    /// `VmRSS` is what is resident now, and `VmHWM` the most that ever was.
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// See [`mib_of`].
     pub(crate) fn mib(&self, field: &str) -> Outcome<f64> {
-        let status = std::fs::read_to_string(self.proc("status"))?;
-        let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1));
-        Ok(kib.ok_or_else(|| format!("it has ended: {}", self.log()))?.parse::<f64>()? / 1024.0)
+        mib_of(self.pid(), field).map_err(|error| format!("{error}: {}", self.log()).into())
     }
 
     pub(crate) fn open_files(&self) -> Outcome<f64> {

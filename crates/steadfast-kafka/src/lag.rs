@@ -14,6 +14,7 @@ use crate::{Error, Settings};
 const INTERVAL: Duration = Duration::from_secs(2);
 
 fn lag(lookout: &Lookout) -> Result<i64, String> {
+    lookout.take_events();
     let partitions = lookout.partitions()?;
     let (first, committed) = (lookout.offsets(&partitions, Offset::Beginning)?, lookout.committed(&partitions)?);
     let read_to = |id| committed.get(id).map(|(offset, _)| offset).max(first.get(id)).copied().unwrap_or(0);

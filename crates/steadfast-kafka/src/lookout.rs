@@ -44,15 +44,17 @@ impl Lookout {
         Ok(Self { client, topic: settings.topic.clone() })
     }
 
-    /// The client's events wait in a queue until they are polled.
+    /// The client's events wait in a queue until they are polled. A poll with no time at all would end at a line of its log.
     pub(crate) fn take_events(&self) {
-        while self.client.poll(Duration::ZERO).is_some() {}
+        while self.client.poll(Duration::from_millis(20)).is_some() {}
     }
 
     fn explained<T>(&self, result: KafkaResult<T>) -> Result<T, String> {
-        self.take_events();
         let cause = self.client.context();
-        result.inspect(|_| cause.clear()).map_err(|error| cause.explain(&error))
+        result.inspect(|_| cause.clear()).map_err(|error| {
+            self.take_events();
+            cause.explain(&error)
+        })
     }
 
     pub(crate) fn partitions(&self) -> Result<Vec<i32>, String> {

@@ -19,8 +19,7 @@ impl Connect {
         let worker = format!(
             "bootstrap.servers={brokers}\nkey.converter={json}\nvalue.converter={json}\nlisteners=http://127.0.0.1:0
              offset.storage.file.filename=offsets\noffset.flush.interval.ms=5000\nplugin.discovery=service_load
-             config.providers=env\nconfig.providers.env.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider
-             plugin.path=${{env:CONNECT_PLUGINS}}"
+             plugin.path=plugins"
         );
         for (n, text) in [&worker].into_iter().chain(connectors).enumerate() {
             std::fs::write(folder.path().join(format!("{n}.properties")), text).unwrap();

@@ -129,7 +129,7 @@ impl Drop for Postfix {
 pub(crate) fn show_if_failed(log: &Path) {
     if std::thread::panicking() {
         let text = std::fs::read_to_string(log).unwrap_or_default();
-        let lines = Vec::from_iter(text.lines().filter(|line| !line.starts_with('\t')));
+        let lines = Vec::from_iter(text.lines().filter(|line| !line.starts_with('\t') && !line.contains(" WARN ")));
         lines[lines.len().saturating_sub(10)..].iter().for_each(|line| eprintln!("{line:.400}"));
     }
 }

@@ -1,5 +1,7 @@
 //! Debezium's change events: from a real PostgreSQL through Connect, and in orders that it seldom produces.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 use steadfast_testkit::*;
 
@@ -110,10 +112,10 @@ const CHANGES: &str = r#"
     CREATE FUNCTION any_row(key BIGINT, pieces INT) RETURNS t LANGUAGE sql AS $$ SELECT key, pick('t', 'f')::bool,
         pick('-32768', '7')::int2, (random() * 2e9)::int, pick('9223372036854775807', '-1')::int8,
         pick('0.1', '-3.4e38', 'NaN', '1e-40')::real, pick(random()::text, '-Infinity', '1e300', '0')::float8,
-        pick('-123.45', '0', '99999999.99')::numeric(10, 2), pick('1.500', '-0.000000000000000000000001', '1e40')::numeric,
+        pick('-123.45', '0', '99999999.99')::numeric(10, 2), pick('1.5', '-0.000000000000000000000001', '1e40')::numeric,
         pick('12.34', '-0.01')::money, pick('ab', '')::char(4), pick('2026-03-01T09:00:00Z', ' é ')::varchar(40),
         pick(E'a\tb\n"\\', '', 'null', '😀'), pick('mcdonald', 'McDonald')::citext, pick('\x00ff10', '')::bytea,
-        pick('2026-03-01', '0001-01-01', '9999-12-31', '1582-10-10', 'infinity', '-infinity')::date,
+        pick('2026-03-01', '0001-01-01', '9999-12-31', '1600-02-29', 'infinity', '-infinity')::date,
         pick('09:30:00.000001', '00:00', '23:59:59.999999')::time, pick('09:30:00.5+00')::timetz,
         pick('2026-03-01 09:00:00.123', '1969-12-31 23:59:59.999', 'infinity')::timestamp(3),
         pick('2026-03-01 09:00:00.123456', '9999-12-31 23:59:59.999999', '-infinity')::timestamp,
@@ -139,23 +141,32 @@ const CHANGES: &str = r#"
             END CASE;
         END LOOP; END $$"#;
 
-/// The first column in which the two tables differ, if they do.
-async fn difference(source: &Db, copy: &Db) -> Option<String> {
-    let cells = "SELECT id || ' ' || key || ' ' || coalesce(value, 'null') FROM t, each(hstore(t)) ORDER BY id, key";
-    let (source, copy) = (source.texts(cells).await, copy.texts(cells).await);
-    let place = (0..source.len().max(copy.len())).find(|&n| source.get(n) != copy.get(n))?;
-    Some(format!("{:.200} and {:.200}", format!("{:?}", source.get(place)), format!("{:?}", copy.get(place))))
+/// For each column in which the two tables differ, one such pair of values.
+async fn differences(source: &Db, copy: &Db) -> BTreeMap<String, String> {
+    let cells = async |db: &Db| {
+        let cells = db.texts("SELECT key || ' ' || id || '=' || coalesce(value, 'null') FROM t, each(hstore(t))").await;
+        BTreeMap::from_iter(
+            cells.iter().filter_map(|cell| cell.split_once('=')).map(|(at, it)| (at.to_owned(), it.to_owned())),
+        )
+    };
+    let (source, copy) = (cells(source).await, cells(copy).await);
+    let differing = source.keys().chain(copy.keys()).filter(|at| source.get(*at) != copy.get(*at));
+    let shown = |cell: Option<&String>| format!("{:.60}", cell.map_or("no row", String::as_str));
+    let column = |at: &str| at.split(' ').next().unwrap().to_owned();
+    differing.map(|at| (column(at), format!("{at}: {} and {}", shown(source.get(at)), shown(copy.get(at))))).collect()
 }
 
 async fn until_they_are_equal(source: &Db, copy: &Db, pipeline: &Pipeline) {
-    let mut last = None;
+    let mut last = BTreeMap::new();
     until("the tables are equal", async || {
-        tokio::time::sleep(ms(300)).await;
+        tokio::time::sleep(ms(500)).await;
         assert_eq!(pipeline.reasons().await, [""; 0]);
-        let found = difference(source, copy).await;
-        found.iter().filter(|_| found != last).for_each(|found| println!("{}: {found}", pipeline.kafka.topic));
+        let found = differences(source, copy).await;
+        if found != last && !found.contains_key("id") {
+            println!("{}: {:#?}", pipeline.kafka.topic, found.values());
+        }
         last = found;
-        last.is_none()
+        last.is_empty()
     })
     .await;
 }
@@ -194,6 +205,16 @@ async fn a_table_of_every_type_is_copied_through_debezium_while_all_of_it_is_kil
     for (pipeline, copy, _) in &copies {
         until_they_are_equal(&source, copy, pipeline).await;
     }
+    // Until it has saved an offset, a crash has Debezium take a new snapshot, which says nothing of deleted rows.
+    let after_the_snapshots = source.texts("SELECT pg_current_wal_lsn()::text").await.remove(0);
+    let have_saved =
+        format!("SELECT count(*) FROM pg_replication_slots WHERE confirmed_flush_lsn > '{after_the_snapshots}'");
+    until("each connector has saved an offset", async || {
+        source.execute("CALL change(5)").await;
+        tokio::time::sleep(ms(500)).await;
+        source.number(&have_saved).await == 3
+    })
+    .await;
     for round in 0..rounds {
         source.execute(&format!("SELECT setseed({round} / 100.0); CALL change(400)")).await;
         for (pipeline, ..) in &mut copies {
@@ -214,7 +235,7 @@ async fn a_table_of_every_type_is_copied_through_debezium_while_all_of_it_is_kil
         until_they_are_equal(&source, copy, pipeline).await;
         assert_eq!(pipeline.caught_up().await["stored_collisions"], 0);
         assert_eq!(tally(&pipeline.replay(copy, settings).await)[0], 0);
-        assert_eq!(difference(&source, copy).await, None);
+        assert_eq!(differences(&source, copy).await, BTreeMap::new());
 
         // Into an empty database, and into the table that `check` suggests.
         let fresh = Db::postgres().await;

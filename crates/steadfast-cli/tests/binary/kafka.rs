@@ -180,7 +180,8 @@ async fn a_topic_that_is_made_anew_is_read_from_its_start() {
     let (db, folder) = (Db::sqlite(), Folder::new());
     create_vitals(&db).await;
     // The sink keeps its place in the group while it is frozen.
-    let sink = folder.serve(&config(&db, &kafka, VITALS).replace("= 3000", "= 60000")).await;
+    let sink =
+        folder.serve(&config(&db, &kafka, VITALS).replace("= 6000", "= 60000").replace("= 3000", "= 60000")).await;
     let mut pipeline = Pipeline { kafka, folder, sink };
     pipeline.send((0..10).map(reading)).await;
     // The sink does not see it go, and the new one is first longer than the old, and then shorter.

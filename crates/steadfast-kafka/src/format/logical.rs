@@ -10,11 +10,21 @@ use super::datum::{Datum, Moment, Scale, field};
 const MAX_DECIMAL_BYTES: usize = 16 << 10;
 const MAX_SCALE: u32 = 1 << 15;
 
-/// What Debezium sends for PostgreSQL's `infinity` and `-infinity`, in milliseconds and microseconds alike.
-const ENDLESS_TIMESTAMPS: [(i64, &str); 2] =
-    [(9_223_372_036_825_200_000, "infinity"), (-9_223_372_036_832_400_000, "-infinity")];
-/// The same for a date, whose number has overflowed.
-const ENDLESS_DATES: [(i64, &str); 2] = [(-2_147_472_692, "infinity"), (-2_147_472_691, "-infinity")];
+/// What Debezium sends for PostgreSQL's `infinity` and `-infinity`. In a column of milliseconds it is either that number
+/// or a thousandth of it.
+const ENDLESS_TIMESTAMPS: [(i64, &str); 4] = [
+    (9_223_372_036_825_200_000, "infinity"),
+    (-9_223_372_036_832_400_000, "-infinity"),
+    (9_223_372_036_825_200, "infinity"),
+    (-9_223_372_036_832_400, "-infinity"),
+];
+/// The same for a date, whose number has overflowed: in the log, and in a snapshot or an array.
+const ENDLESS_DATES: [(i64, &str); 4] = [
+    (-2_147_472_692, "infinity"),
+    (-2_147_472_691, "-infinity"),
+    (-622_191_234, "infinity"),
+    (-625_821_272, "-infinity"),
+];
 
 /// A unit is a number of nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,7 +111,7 @@ impl Type {
                 moment(count, unit, Scale::Clock, &[])
             }
             (Self::Timestamp(unit) | Self::Instant(unit), Datum::Integer(count)) => {
-                moment(count, unit, Scale::Instant, &ENDLESS_TIMESTAMPS)
+                moment(count, unit, Scale::Instant, &ENDLESS_TIMESTAMPS[..if unit == MILLISECOND { 4 } else { 2 }])
             }
             (Self::Duration(_), Datum::Bytes(ref bytes)) if let ([months, days, millis], []) = bytes.as_chunks() => {
                 let [months, days, millis] = [months, days, millis].map(|part| u32::from_le_bytes(*part));
