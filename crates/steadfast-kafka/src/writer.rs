@@ -24,9 +24,13 @@ pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 const GRACE: Duration = Duration::from_secs(3);
 
 /// A consumer that has frozen must not keep the next one from its partitions' offsets. And the database gives up on a
-/// statement before the consumer does, so that the connection is free for the next attempt.
-const LIMIT_WAITS: Sql =
-    sql!(["SELECT 1", "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL statement_timeout = '59s'"]);
+/// statement before the consumer does, so that the connection is free for the next attempt. A shorter limit is kept.
+const LIMIT_WAITS: Sql = sql!([
+    "SELECT 1",
+    "SET LOCAL idle_in_transaction_session_timeout = '60s';
+     SELECT set_config('statement_timeout', '59s', true)
+     WHERE current_setting('statement_timeout')::interval NOT BETWEEN '1ms' AND '59s'"
+]);
 
 /// Why a transaction was not committed.
 pub(crate) enum Failure {
@@ -58,7 +62,7 @@ impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Unavailable(error) => error.fmt(f),
-            Self::TooSlow => f.write_str("it took over a minute"),
+            Self::TooSlow => f.write_str("it took over a minute, or the database cancelled a statement"),
             Self::Undone(_) => f.write_str("a message undid its transaction"),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::{Value, json};
 use steadfast_testkit::*;
 
@@ -12,6 +13,7 @@ on_both!(
     with Kafka:
     an_event_that_is_sent_again_never_undoes_a_later_one,
     a_value_that_debezium_leaves_out_is_kept_even_across_a_change_of_key,
+    a_rows_own_version_counts_where_the_events_have_no_position,
     a_table_that_takes_the_events_themselves_keeps_every_one
 );
 
@@ -71,18 +73,39 @@ async fn a_value_that_debezium_leaves_out_is_kept_even_across_a_change_of_key(db
         |id: u32| json!({ "id": id, "name": UNAVAILABLE, "raw": in_base64, "doc": UNAVAILABLE, "n": UNAVAILABLE });
     let whole = json!({ "id": 1, "name": "large", "raw": "AP8Q", "doc": "{\"a\": \"b\"}", "n": 7 });
     pipeline.send([event("c", 1, whole), event("u", 2, lacking(1)), (String::new(), lacking(1).to_string())]).await;
-    // Across partitions, the create may come before the delete.
-    for (op, lsn, id, header, other) in
-        [("d", 3, 1, "new", 2), ("c", 3, 2, "old", 1), ("c", 4, 3, "old", 2), ("d", 4, 2, "new", 3)]
-    {
-        let ((key, value), name) = (event(op, lsn, lacking(id)), format!("__debezium.{header}key"));
-        let other = json!({ "id": other }).to_string();
-        let headers =
-            rdkafka::message::OwnedHeaders::new().insert(rdkafka::message::Header { key: &name, value: Some(&other) });
+    let half_of_a_move = async |op: &str, lsn: u64, id: u32, other: u32| {
+        let ((key, value), other) = (event(op, lsn, lacking(id)), json!({ "id": other }).to_string());
+        let name = if op == "d" { "__debezium.newkey" } else { "__debezium.oldkey" };
+        let headers = OwnedHeaders::new().insert(Header { key: name, value: Some(&other) });
         pipeline.kafka.send_one(|record| record.key(&key).payload(value.as_bytes()).headers(headers)).await;
-    }
-    assert_eq!(pipeline.caught_up().await["dead"], 0);
-    assert_eq!(db.texts("SELECT id || name || length(raw) || (doc ->> 'a') || n FROM t").await, ["3large3b7"]);
+    };
+    // Across partitions, the create may come after the old key's next row, or before the delete.
+    half_of_a_move("d", 3, 1, 2).await;
+    pipeline.send([event("c", 4, json!({ "id": 1, "name": "next" }))]).await;
+    half_of_a_move("c", 3, 2, 1).await;
+    half_of_a_move("c", 5, 3, 2).await;
+    half_of_a_move("d", 5, 2, 3).await;
+    assert_eq!(pipeline.send([event("c", 6, json!({ "id": 2, "name": "next" }))]).await["dead"], 0);
+    assert_eq!(tally(&pipeline.replay(&db, BY_ID).await)[0], 0);
+    let moved = "SELECT id || name || length(raw) || (doc ->> 'a') || n FROM t WHERE name <> 'next'";
+    assert_eq!(db.texts(moved).await, ["3large3b7"]);
+}
+
+async fn a_rows_own_version_counts_where_the_events_have_no_position(db: Db) {
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, name TEXT, source TEXT, at TIMESTAMPTZ, lsn BIGINT)").await;
+    let pipeline = Pipeline::start(&db, &format!("{BY_ID}version_column = 'at'\ncolumns.lsn = '/source/lsn'")).await;
+    let row = |id: u32, hour: u32| json!({ "id": id, "name": hour, "source": "web", "at": format!("2026-03-01T0{hour}:00:00Z") });
+    let unwrapped = |hour| {
+        let mut row = row(1, hour);
+        row["__deleted"] = "false".into();
+        (String::new(), row.to_string())
+    };
+    let tombstone = (r#"{"id": 1}"#.into(), String::new());
+    let others = [event("c", 7, row(2, 1)), event("c", 8, row(3, 1)), event("d", 9, json!({ "id": 3 }))];
+    pipeline.send([unwrapped(2), unwrapped(1), tombstone, unwrapped(1), unwrapped(2)].into_iter().chain(others)).await;
+    assert_eq!(db.texts("SELECT id || source || lsn FROM t").await, ["2web7"]);
+    pipeline.send([unwrapped(3)]).await;
+    assert_eq!(names(&db).await, ["1 3", "2 1"]);
 }
 
 async fn a_table_that_takes_the_events_themselves_keeps_every_one(db: Db) {
@@ -178,14 +201,11 @@ async fn a_table_of_every_type_is_copied_through_debezium_while_all_of_it_is_kil
     let (cluster, rounds) = (Cluster::start().await, scaled(3, 30));
     let source = cluster.db();
     source.execute(&format!("{EVERY_TYPE}; {CHANGES}; SELECT setseed(0); CALL change(300)")).await;
-    let unwrap = "transforms=route,unwrap\ntransforms.unwrap.type=io.debezium.transforms.ExtractNewRecordState
-                  transforms.unwrap.add.fields=op,lsn\ntransforms.unwrap.delete.tombstone.handling.mode=rewrite-with-tombstone
-                  transforms.unwrap.replace.null.with.default=false";
+    let unwrap = format!("transforms=route,unwrap\n{}", crate::docs::block("formats.md", "properties", "unwrap"));
     let (mut connectors, mut copies) = (Vec::new(), Vec::new());
-    for (n, shape) in
-        ["transforms=route".into(), format!("transforms=route\n{}", Connect::avro_converters()), unwrap.into()]
-            .iter()
-            .enumerate()
+    for (n, shape) in ["transforms=route".into(), format!("transforms=route\n{}", Connect::avro_converters()), unwrap]
+        .iter()
+        .enumerate()
     {
         let (kafka, copy) = (Kafka::start(1).await, Db::postgres().await);
         copy.execute(EVERY_TYPE).await;

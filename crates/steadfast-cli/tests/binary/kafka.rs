@@ -199,7 +199,8 @@ async fn a_topic_that_is_made_anew_is_read_from_its_start() {
     pipeline.kafka.create(&[]).await;
     pipeline.kafka.send((45..60).map(reading)).await;
     until("all are rows", async || rows(&db).await == 60 && pipeline.caught_up().await["problem"].is_null()).await;
-    assert_eq!(pipeline.caught_up().await["gaps"], 0);
+    let status = pipeline.caught_up().await;
+    assert_eq!((tally(&status), &status["gaps"]), ([60, 0, 0, 0], &json!(0)));
 }
 
 #[tokio::test]
@@ -259,12 +260,13 @@ async fn a_damaged_batch_stalls_its_partition_until_it_is_mended_or_skipped() {
 #[ignore = "needs PostgreSQL and Kafka; run scripts/test"]
 async fn every_row_and_job_arrives_once_while_leaders_and_sinks_are_killed() {
     run_alone();
-    let (kills, slice) = scaled((2, 10_000), (20, 20_000));
+    let (kills, slice) = scaled((2, 5000), (20, 10_000));
     let (db, mut brokers) = (Db::postgres().await, Brokers::start(3).await);
     let (kafka, published) =
         (Kafka::on(&brokers.addresses(), 6, &[]).await, Kafka::on(&brokers.addresses(), 3, &[]).await);
     create_vitals(&db).await;
-    // Each write leaves a trace, and takes long enough to be killed in.
+    // Each write leaves a trace, and takes long enough to be killed in. Each key gets two values in turn, so a replay
+    // would write.
     db.execute(
         "CREATE TABLE writes (patient_id TEXT, event_time TIMESTAMPTZ); CREATE SEQUENCE attempts;
          CREATE FUNCTION trace() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -273,27 +275,32 @@ async fn every_row_and_job_arrives_once_while_leaders_and_sinks_are_killed() {
          CREATE TRIGGER trace BEFORE INSERT OR UPDATE ON vitals FOR EACH ROW EXECUTE FUNCTION trace()",
     )
     .await;
+    let settings = format!("{VITALS}on_collision = 'replace'");
     let queue =
         format!("store = '{}'\n[queue.hooks]\nurl = 'kafka://{}/{}'", db.url, published.brokers, published.topic);
-    let (mut pipeline, worker) = (Pipeline::on(kafka, &db, VITALS).await, Folder::new().serve(&queue).await);
-    let _second = Folder::new().serve(&config(&db, &pipeline.kafka, VITALS)).await;
+    let (mut pipeline, worker) = (Pipeline::on(kafka, &db, &settings).await, Folder::new().serve(&queue).await);
+    let folder = Folder::new();
+    let mut second = folder.serve(&config(&db, &pipeline.kafka, &settings)).await;
+    let twice = |(key, value): (String, String)| [(key.clone(), value.replace("rate\":", "rate\":1")), (key, value)];
     let attempts = async || db.number("SELECT last_value FROM attempts").await;
     for kill in 0..kills {
         let (leader, before) = (pipeline.kafka.until_it_is_in_sync().await, attempts().await);
-        let (sending, killing) = (pipeline.kafka.send((kill * slice..(kill + 1) * slice).map(reading)), async {
-            until("a batch is under way", async || attempts().await > before + 100).await;
-            db.execute(&backlog(200, "NULL")).await;
-            brokers.kill(leader).await;
-            pipeline.sink.kill().await;
-        });
+        let (sending, killing) =
+            (pipeline.kafka.send((kill * slice..(kill + 1) * slice).map(reading).flat_map(twice)), async {
+                until("a batch is under way", async || attempts().await > before + 100).await;
+                db.execute(&backlog(200, "NULL")).await;
+                brokers.kill(leader).await;
+                tokio::join!(pipeline.sink.kill(), second.kill());
+            });
         tokio::join!(sending, killing);
         pipeline.restart().await;
+        second = folder.start(folder.command(&["run"])).await;
         until("two brokers are enough", async || rows(&db).await == i64::from((kill + 1) * slice)).await;
         brokers.revive(leader).await;
     }
     let status = pipeline.caught_up().await;
     assert_eq!([&status["stored_collisions"], &status["dead_messages"], &status["gaps"]], [0, 0, 0]);
-    assert_eq!(db.number("SELECT count(*) FROM writes").await, i64::from(kills * slice));
+    assert_eq!(db.number("SELECT count(*) FROM writes").await, i64::from(2 * kills * slice));
     until_there_are(&worker, "done", 200 * kills).await;
     // A job whose record met an unknown fate is sent again under the same key.
     let key = |record: &rdkafka::message::OwnedMessage| {

@@ -164,7 +164,7 @@ fn enveloped(fields: &[(&str, Value, Value)]) -> String {
 async fn connects_logical_types_are_stored_as_what_they_mean(db: Db) {
     let (decimal, bytes) = if db.file().is_some() { ("TEXT", "BLOB") } else { ("NUMERIC(10, 2)", "BYTEA") };
     db.execute(&format!(
-        "CREATE TABLE t (id INT PRIMARY KEY, day DATE, price {decimal}, raw {bytes}, at TIMESTAMPTZ, payload TEXT, days INT)"
+        "CREATE TABLE t (id INT PRIMARY KEY, day DATE, price {decimal}, raw {bytes}, at TIMESTAMPTZ, payload TEXT, days INT, mask INT)"
     ))
     .await;
     let named = |kind: &str, name: &str| json!({ "type": kind, "name": name, "parameters": { "scale": "2" } });
@@ -174,23 +174,22 @@ async fn connects_logical_types_are_stored_as_what_they_mean(db: Db) {
         ("price", named("bytes", "org.apache.kafka.connect.data.Decimal"), json!("z8c=")),
         ("raw", json!({ "type": "bytes" }), json!("AP8Q")),
         ("at", named("int64", "org.apache.kafka.connect.data.Timestamp"), json!(1_772_355_600_000_i64)),
+        (
+            "mask",
+            json!({ "type": "bytes", "name": "io.debezium.data.Bits", "parameters": { "length": "8" } }),
+            json!("BQ=="),
+        ),
         ("payload", json!({ "type": "string" }), json!("its own")),
     ]);
     let settings = "table = 't'\nkey_columns = 'id'\non_tombstone = 'delete'\ncolumns.days = '/payload/day'";
     let (pipeline, key) = (Pipeline::start(&db, settings).await, enveloped(&[id]));
-    // The row's own `payload` hides the envelope's.
-    assert_eq!(
-        tally(&pipeline.send([(&key, &value), (&key, &value.replace("\"payload\":\"its", "\"x\":\"its"))]).await)[3],
-        0
-    );
+    assert_eq!(tally(&pipeline.send([(&key, &value)]).await), [1, 0, 0, 0]);
     let raw = if db.file().is_some() { "x'00ff10'" } else { r"'\x00ff10'" };
     let matching = format!(
         "SELECT count(*) FROM t WHERE id = 1 AND day = '2026-03-01' AND price = '-123.45' AND raw = {raw}
-         AND at = '2026-03-01T09:00:00.000000Z' AND days = 20513"
+         AND at = '2026-03-01T09:00:00.000000Z' AND days = 20513 AND mask = 5 AND payload = 'its own'"
     );
     assert_eq!(db.number(&matching).await, 1);
-    pipeline.send([(&key, &value)]).await;
-    assert_eq!(db.texts("SELECT payload FROM t").await, ["its own"]);
     pipeline.send([(&key, r#"{"schema": null, "payload": null}"#)]).await;
     assert_eq!(db.number("SELECT count(*) FROM t").await, 0);
 }

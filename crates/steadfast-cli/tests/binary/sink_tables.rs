@@ -9,9 +9,10 @@ on_both!(
     with Kafka:
     a_deleted_row_stays_deleted_until_a_higher_version_comes,
     an_old_tombstone_spares_a_newer_row,
+    a_tombstone_deletes_after_a_trigger_has_raised_the_version_or_its_type_has_changed,
     a_change_of_case_is_a_change_whatever_the_collation,
     a_message_that_the_table_refuses_in_any_way_is_dead_alone,
-    a_trigger_that_fails_for_every_row_kills_no_message,
+    a_trigger_that_lacks_its_own_table_kills_no_message,
     a_replay_fires_no_trigger_and_spends_no_sequence,
     defaults_identities_and_triggers_work_as_for_a_plain_insert
 );
@@ -68,6 +69,33 @@ async fn an_old_tombstone_spares_a_newer_row(db: Db) {
     pipeline.kafka.send_one(|record| record.key("c").partition(1).timestamp(now - 1000)).await;
     pipeline.send(["a", "b", "d"].map(tombstone)).await;
     assert_eq!(versions(&db).await, ["a5", "b7", "c9"]);
+}
+
+async fn a_tombstone_deletes_after_a_trigger_has_raised_the_version_or_its_type_has_changed(db: Db) {
+    db.execute("CREATE TABLE t (id TEXT PRIMARY KEY, v TIMESTAMPTZ)").await;
+    let pipeline = Pipeline::start(&db, VERSIONED).await;
+    pipeline.send([("a", r#"{"v": "2026-03-01T09:00:00Z"}"#)]).await;
+    let raise = "UPDATE t SET v = v + 10 WHERE id = NEW.id";
+    db.execute("DROP TABLE t; CREATE TABLE t (id TEXT PRIMARY KEY, v INT); INSERT INTO t VALUES ('a', 0)").await;
+    db.execute(&trigger(&db, "AFTER", raise)).await;
+    let status =
+        pipeline.send([version("a", 1), version("b", 1), version("c", 1), tombstone("a"), tombstone("b")]).await;
+    assert_eq!((versions(&db).await, &status["dead"]), (vec!["c11".into()], &json!(0)));
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka; run scripts/test"]
+async fn sqlites_own_ideas_of_case_and_of_conflict_lose_no_row() {
+    let db = Db::sqlite();
+    db.execute("CREATE TABLE t (id TEXT COLLATE NOCASE PRIMARY KEY, v INT)").await;
+    let pipeline = Pipeline::start(&db, &format!("{BY_ID}on_collision = 'replace'")).await;
+    let send =
+        async |rows: [(&str, u32); 2]| pipeline.send(unkeyed(rows.map(|(id, v)| json!({ "id": id, "v": v })))).await;
+    send([("É", 1), ("é", 2)]).await;
+    assert_eq!(versions(&db).await, ["É1", "é2"]);
+    db.execute("DROP TABLE t; CREATE TABLE t (id TEXT PRIMARY KEY, v INT UNIQUE ON CONFLICT IGNORE); INSERT INTO t VALUES ('a', 1)").await;
+    send([("a", 2), ("b", 1)]).await;
+    assert_eq!(versions(&db).await, ["a2", "b1"]);
 }
 
 async fn a_change_of_case_is_a_change_whatever_the_collation(db: Db) {
@@ -131,21 +159,20 @@ async fn a_message_that_the_table_refuses_in_any_way_is_dead_alone(db: Db) {
     assert_eq!(db.number("SELECT count(*) FROM t").await, 97);
 }
 
-/// Has each insert into `t` run this statement first.
-async fn before_each_insert(db: &Db, statement: &str) {
-    db.execute(&match db.file() {
-        Some(_) => format!("CREATE TRIGGER first BEFORE INSERT ON t BEGIN {statement}; END"),
+/// What has each insert into `t` run this statement, `BEFORE` or `AFTER` it.
+fn trigger(db: &Db, when: &str, statement: &str) -> String {
+    match db.file() {
+        Some(_) => format!("CREATE TRIGGER too {when} INSERT ON t BEGIN {statement}; END"),
         None => format!(
-            "CREATE FUNCTION first() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN NEW; END $$;
-             CREATE TRIGGER first BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION first()"
+            "CREATE FUNCTION too() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {statement}; RETURN NEW; END $$;
+             CREATE TRIGGER too {when} INSERT ON t FOR EACH ROW EXECUTE FUNCTION too()"
         ),
-    })
-    .await;
+    }
 }
 
-async fn a_trigger_that_fails_for_every_row_kills_no_message(db: Db) {
+async fn a_trigger_that_lacks_its_own_table_kills_no_message(db: Db) {
     db.execute("CREATE TABLE t (id INT PRIMARY KEY)").await;
-    before_each_insert(&db, "INSERT INTO audit VALUES (NEW.id)").await;
+    db.execute(&trigger(&db, "BEFORE", "INSERT INTO audit VALUES (NEW.id)")).await;
     let pipeline = Pipeline::start(&db, BY_ID).await;
     pipeline.kafka.send(unkeyed((0..10).map(|id| json!({ "id": id })))).await;
     pipeline.until_it_is_stalled_by("audit").await;
@@ -156,7 +183,7 @@ async fn a_trigger_that_fails_for_every_row_kills_no_message(db: Db) {
 async fn a_replay_fires_no_trigger_and_spends_no_sequence(db: Db) {
     let serial = if db.file().is_some() { "INTEGER PRIMARY KEY AUTOINCREMENT" } else { "BIGSERIAL" };
     db.execute(&format!("CREATE TABLE t (n {serial}, id INT UNIQUE); CREATE TABLE audit (id INT)")).await;
-    before_each_insert(&db, "INSERT INTO audit VALUES (NEW.id)").await;
+    db.execute(&trigger(&db, "BEFORE", "INSERT INTO audit VALUES (NEW.id)")).await;
     let pipeline = Pipeline::start(&db, BY_ID).await;
     let thousand = || (0..1000).rev().map(|id| json!({ "id": id }));
     pipeline.send(unkeyed(thousand().chain(thousand()))).await;
@@ -202,8 +229,14 @@ async fn defaults_identities_and_triggers_work_as_for_a_plain_insert(db: Db) {
 async fn json_that_jsonb_would_refuse_can_be_stored_and_replaced() {
     let db = Db::postgres().await;
     db.execute("CREATE TABLE t (id INT PRIMARY KEY, doc JSON)").await;
-    let documents =
-        [r#""a\u0000""#, r#""a\u0000""#, r#"["\ud800"]"#, "1e999999", r#"{"a": 1, "b": 2}"#, r#"{"b":2,"a":1}"#];
+    let documents = [
+        r#""a\u0000""#,
+        r#""a\u0000""#,
+        r#"["\ud800"]"#,
+        "1e999999",
+        r#"{"a": 1, "b": "550e8400-e29b"}"#,
+        r#"{"b":"550e8400-e29b","a":1}"#,
+    ];
     let records = documents.map(|doc| ("k", format!(r#"{{"id": 1, "doc": {doc}}}"#)));
     assert_eq!(tally(&Pipeline::start(&db, BY_ID).await.send(records).await), [4, 2, 3, 0]);
     assert_eq!(db.texts("SELECT doc::text FROM t").await, [documents[4]]);

@@ -12,7 +12,7 @@ use super::datum::{Datum, Field};
 use super::logical::{self, Type, parameter};
 use super::registry::Document;
 use super::schema::{Form, Id, Schema};
-use super::{MAX_DEPTH, TOO_DEEP};
+use super::{Allowance, MAX_DEPTH, TOO_DEEP};
 
 /// The last document is the schema itself, and each may use the names of those before it.
 pub(super) fn parse(documents: &[Document]) -> Result<Schema, String> {
@@ -112,7 +112,7 @@ impl Parser {
 }
 
 pub(super) fn decode<'a>(schema: &'a Schema, bytes: &'a [u8]) -> Result<Datum<'a>, String> {
-    let mut reader = Reader { schema, input: Input(bytes), allowance: 4 * bytes.len() + 10_000 };
+    let mut reader = Reader { schema, input: Input(bytes), allowance: Allowance::of(bytes) };
     let datum = reader.read(schema.root, 0)?;
     if reader.input.0.is_empty() { Ok(datum) } else { Err("has bytes after its end".into()) }
 }
@@ -160,13 +160,12 @@ impl<'a> Input<'a> {
 struct Reader<'a> {
     schema: &'a Schema,
     input: Input<'a>,
-    /// How many more values it may have. A null takes no bytes, so a few bytes could stand for billions.
-    allowance: usize,
+    allowance: Allowance,
 }
 
 impl<'a> Reader<'a> {
     fn read(&mut self, id: Id, depth: usize) -> Result<Datum<'a>, String> {
-        self.allowance = self.allowance.checked_sub(1).ok_or("has far more values than bytes")?;
+        self.allowance.spend()?;
         if depth > MAX_DEPTH {
             return Err(TOO_DEEP.into());
         }
@@ -193,7 +192,7 @@ impl<'a> Reader<'a> {
             Form::List(item) => Datum::List(self.blocks(|reader| reader.read(*item, depth + 1))?),
             Form::Map(value) => Datum::Record(self.blocks(|reader| {
                 let name = reader.input.text()?;
-                reader.field(name, *value, depth)
+                reader.field(name, *value, depth).map(|entry| Field { is_named_by_a_schema: false, ..entry })
             })?),
             Form::Record(fields) => {
                 Datum::Record(fields.iter().map(|(name, id)| self.field(name, *id, depth)).collect::<Result<_, _>>()?)
@@ -205,7 +204,7 @@ impl<'a> Reader<'a> {
     fn field(&mut self, name: &'a str, id: Id, depth: usize) -> Result<Field<'a>, String> {
         let mut field = Field::untyped(name, self.read(id, depth + 1)?);
         self.schema.declare(id, &mut field);
-        Ok(field)
+        Ok(Field { is_named_by_a_schema: true, ..field })
     }
 
     /// The items of a list or a map. A block whose count is negative gives its size in bytes too.
@@ -234,7 +233,7 @@ mod tests {
     #[test]
     fn a_few_bytes_cannot_stand_for_endless_values() {
         let nulls = schema(r#"{"type": "array", "items": "null"}"#);
-        assert!(decode(&nulls, &[0xfe, 0xff, 0xff, 0xff, 0x7f, 0]).unwrap_err().contains("more values"));
+        assert!(decode(&nulls, &[0xfe, 0xff, 0xff, 0xff, 0x7f, 0]).unwrap_err().contains("values for each byte"));
         let endless = schema(r#"{"type": "record", "name": "A", "fields": [{"name": "a", "type": "A"}]}"#);
         assert_eq!(decode(&endless, &[]).unwrap_err(), TOO_DEEP);
     }

@@ -26,6 +26,8 @@ pub(crate) enum Datum<'a> {
     /// A text that its schema declares to be JSON.
     Document(Cow<'a, str>),
     Bytes(Cow<'a, [u8]>),
+    /// Ones and zeros, the most significant first.
+    Bits(String),
     Moment(Moment),
     List(Vec<Datum<'a>>),
     /// A record or a map.
@@ -38,6 +40,8 @@ pub(crate) struct Field<'a> {
     /// What its schema declares: for a list, of its items.
     pub(crate) declared: Type,
     pub(crate) is_list: bool,
+    /// Otherwise its name may be the user's data, as a map's key is.
+    pub(crate) is_named_by_a_schema: bool,
     pub(crate) datum: Datum<'a>,
 }
 
@@ -75,7 +79,7 @@ impl Moment {
 
 impl<'a> Field<'a> {
     pub(crate) fn untyped(name: impl Into<Cow<'a, str>>, datum: Datum<'a>) -> Self {
-        Self { name: name.into(), declared: Type::Unknown, is_list: false, datum }
+        Self { name: name.into(), declared: Type::Unknown, is_list: false, is_named_by_a_schema: false, datum }
     }
 }
 
@@ -198,6 +202,7 @@ impl<'a> Datum<'a> {
             Self::Untyped(json) => return json.get().into(),
             Self::Number(text) | Self::Document(text) if is_json(text) => return text.clone(),
             Self::Number(text) | Self::Document(text) | Self::Text(text) => json!(text).to_string(),
+            Self::Bits(digits) => json!(digits).to_string(),
             Self::Boolean(flag) => flag.to_string(),
             Self::Integer(number) => number.to_string(),
             Self::Bytes(bytes) => json!(STANDARD.encode(bytes)).to_string(),

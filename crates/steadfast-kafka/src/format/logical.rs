@@ -6,9 +6,10 @@ use serde_json::Value as Json;
 use super::calendar::{DAY, MICROSECOND, MILLISECOND};
 use super::datum::{Datum, Moment, Scale, field};
 
-/// A decimal's limits. Printing one takes time by the square of its length.
+/// Printing a decimal takes time by the square of its length.
 const MAX_DECIMAL_BYTES: usize = 16 << 10;
-const MAX_SCALE: u32 = 1 << 15;
+/// A decimal whose scale is past this is printed with an exponent, since its zeros take no bytes.
+const MAX_PLAIN_SCALE: usize = 100;
 
 /// What Debezium sends for PostgreSQL's `infinity` and `-infinity`. In a column of milliseconds it is either that number
 /// or a thousandth of it.
@@ -121,7 +122,7 @@ impl Type {
                 Datum::Text(uuid.to_string().into())
             }
             (Self::Json, Datum::Text(text)) => Datum::Document(text),
-            (Self::Bits(length), Datum::Bytes(bytes)) => Datum::Text(bits(&bytes, length).into()),
+            (Self::Bits(length), Datum::Bytes(bytes)) => Datum::Bits(bits(&bytes, length)),
             (Self::Point, Datum::Record(ref fields))
                 if let [Some(Datum::Number(x)), Some(Datum::Number(y))] = ["x", "y"].map(|it| field(fields, it)) =>
             {
@@ -134,12 +135,13 @@ impl Type {
 
 /// The bytes are a whole number in two's complement, with the most significant first.
 pub(super) fn decimal(bytes: &[u8], scale: i64) -> Result<Datum<'static>, String> {
-    if bytes.len() > MAX_DECIMAL_BYTES || scale.unsigned_abs() > MAX_SCALE.into() {
-        return Err(format!("has a decimal of over {MAX_DECIMAL_BYTES} bytes, or with a scale past {MAX_SCALE}"));
+    if bytes.len() > MAX_DECIMAL_BYTES {
+        return Err(format!("has a decimal of over {MAX_DECIMAL_BYTES} bytes"));
     }
     let (whole, places) = (BigInt::from_signed_bytes_be(bytes).to_string(), scale.unsigned_abs() as usize);
     let (sign, digits) = whole.strip_prefix('-').map_or(("", &*whole), |digits| ("-", digits));
     Ok(Datum::Number(match scale {
+        _ if places > MAX_PLAIN_SCALE => format!("{whole}e{}", -i128::from(scale)).into(),
         ..=0 if digits == "0" => "0".into(),
         ..=0 => (whole + &"0".repeat(places)).into(),
         1.. => {
@@ -154,7 +156,7 @@ pub(super) fn decimal(bytes: &[u8], scale: i64) -> Result<Datum<'static>, String
 fn bits(bytes: &[u8], length: usize) -> String {
     let all: String = bytes.iter().rev().map(|byte| format!("{byte:08b}")).collect();
     let digits = all.trim_start_matches('0');
-    "0".repeat(if length > 1 << 16 { 0 } else { length.saturating_sub(digits.len()) }) + digits
+    "0".repeat(if length > 1 << 12 { 0 } else { length.saturating_sub(digits.len()) }) + digits
 }
 
 #[cfg(test)]
@@ -174,6 +176,6 @@ mod tests {
         for (bytes, scale, digits) in cases {
             assert_eq!(decimal(bytes, scale).unwrap().to_json(), digits);
         }
-        assert!(decimal(&[1], i64::MIN).is_err());
+        assert_eq!(decimal(&[1], i64::MIN).unwrap().to_json(), "1e9223372036854775808");
     }
 }

@@ -28,6 +28,20 @@ const TOO_DEEP: &str = "is nested over 64 levels deep";
 /// So many of Connect's schemas are kept at once. Each message repeats its own, and a topic has few.
 const RECENT_SCHEMAS: usize = 16;
 
+/// How many more values a message may have. A null or a default takes no bytes, so a few could stand for billions.
+struct Allowance(usize);
+
+impl Allowance {
+    fn of(bytes: &[u8]) -> Self {
+        Self(5000 + (16 * bytes.len()).min(2_000_000))
+    }
+
+    fn spend(&mut self) -> Result<(), &'static str> {
+        self.0 = self.0.checked_sub(1).ok_or("has over 16 values for each byte, or over two million")?;
+        Ok(())
+    }
+}
+
 /// A schema of the registry's.
 pub(crate) enum Registered {
     Avro(Schema),

@@ -10,7 +10,7 @@ use super::calendar::SECOND;
 use super::datum::{Datum, Field, Moment, Scale, field};
 use super::logical::Type;
 use super::registry::Document;
-use super::{MAX_DEPTH, TOO_DEEP};
+use super::{Allowance, MAX_DEPTH, TOO_DEEP};
 
 /// The registry lists no reference for these, since Confluent's clients have them built in.
 const BUILT_IN: [(&str, &str, &str); 15] = [
@@ -133,7 +133,10 @@ pub(super) fn decode(file: &FileDescriptor, bytes: &[u8]) -> Result<Datum<'stati
         found = Some(next.ok_or("names a type that the schema lacks")?);
     }
     let message = found.map(|found| DynamicMessage::decode(found, input.0)).transpose();
-    message.map_err(|error| format!("cannot be decoded: {error}"))?.as_ref().map_or(Ok(Datum::Null), of_message)
+    message
+        .map_err(|error| format!("cannot be decoded: {error}"))?
+        .as_ref()
+        .map_or(Ok(Datum::Null), |it| of_message(it, &mut Allowance::of(bytes)))
 }
 
 fn declared(kind: &Kind) -> Type {
@@ -162,15 +165,20 @@ fn declared(kind: &Kind) -> Type {
 }
 
 /// A field that can be told to be unset is then null. Any other has its default, which is never sent.
-fn of_field(message: &DynamicMessage, descriptor: FieldDescriptor) -> Result<Field<'static>, String> {
+fn of_field(
+    message: &DynamicMessage,
+    descriptor: FieldDescriptor,
+    allowance: &mut Allowance,
+) -> Result<Field<'static>, String> {
+    allowance.spend()?;
     let kind = descriptor.kind();
     let is_unset = descriptor.supports_presence() && !message.has_field(&descriptor);
-    let datum = if is_unset { Datum::Null } else { of_value(&message.get_field(&descriptor), &kind)? };
+    let datum = if is_unset { Datum::Null } else { of_value(&message.get_field(&descriptor), &kind, allowance)? };
     let name = descriptor.name().to_owned().into();
-    Ok(Field { name, declared: declared(&kind), is_list: descriptor.is_list(), datum })
+    Ok(Field { name, declared: declared(&kind), is_list: descriptor.is_list(), is_named_by_a_schema: true, datum })
 }
 
-fn of_value(value: &Value, kind: &Kind) -> Result<Datum<'static>, String> {
+fn of_value(value: &Value, kind: &Kind, allowance: &mut Allowance) -> Result<Datum<'static>, String> {
     Ok(match value {
         Value::Bool(flag) => Datum::Boolean(*flag),
         Value::I32(number) => Datum::Integer((*number).into()),
@@ -186,15 +194,19 @@ fn of_value(value: &Value, kind: &Kind) -> Result<Datum<'static>, String> {
             Some(symbol) => Datum::Text(symbol.name().to_owned().into()),
             None => Datum::Integer((*number).into()),
         },
-        Value::Message(message) => of_message(message)?,
-        Value::List(items) => Datum::List(items.iter().map(|item| of_value(item, kind)).collect::<Result<_, _>>()?),
+        Value::Message(message) => of_message(message, allowance)?,
+        Value::List(items) => {
+            Datum::List(items.iter().map(|item| of_value(item, kind, allowance)).collect::<Result<_, _>>()?)
+        }
         Value::Map(entries) => {
             let kind = kind.as_message().ok_or("has a map of no type")?.map_entry_value_field().kind();
             let name = |key: &MapKey| match key {
                 MapKey::String(text) => Ok(text.clone()),
-                other => of_value(&other.clone().into(), &Kind::Bool).map(|key| key.to_json().into_owned()),
+                other => of_value(&other.clone().into(), &Kind::Bool, &mut Allowance(0))
+                    .map(|key| key.to_json().into_owned()),
             };
-            let entries = entries.iter().map(|(key, value)| Ok(Field::untyped(name(key)?, of_value(value, &kind)?)));
+            let entries =
+                entries.iter().map(|(key, value)| Ok(Field::untyped(name(key)?, of_value(value, &kind, allowance)?)));
             let mut entries = entries.collect::<Result<Vec<_>, String>>()?;
             // Or the same message would differ from itself as text.
             entries.sort_by(|a, b| a.name.cmp(&b.name));
@@ -203,9 +215,9 @@ fn of_value(value: &Value, kind: &Kind) -> Result<Datum<'static>, String> {
     })
 }
 
-fn of_message(message: &DynamicMessage) -> Result<Datum<'static>, String> {
+fn of_message(message: &DynamicMessage, allowance: &mut Allowance) -> Result<Datum<'static>, String> {
     let descriptor = message.descriptor();
-    let fields = descriptor.fields().map(|field| of_field(message, field)).collect::<Result<Vec<_>, _>>()?;
+    let fields = descriptor.fields().map(|field| of_field(message, field, allowance)).collect::<Result<Vec<_>, _>>()?;
     let number = |name| i128::from(field(&fields, name).and_then(Datum::as_integer).unwrap_or(0));
     let moment = |seconds: i128, scale| {
         Datum::Moment(Moment { count: seconds * i128::from(SECOND) + number("nanos"), unit: 1, scale })
@@ -243,6 +255,16 @@ mod tests {
         for (name, ..) in BUILT_IN {
             assert_eq!(schema(format!("syntax = 'proto3'; import '{name}';")).err(), None);
         }
+    }
+
+    #[test]
+    fn empty_messages_cannot_stand_for_endless_defaults() {
+        let fields = String::from_iter((1..=100).map(|n| format!("int32 f{n} = {n};")));
+        let file =
+            schema(format!("syntax = 'proto3'; message A {{ repeated B all = 1; }} message B {{ {fields} }}")).unwrap();
+        let empties = |count| [&[0][..], &[0x0a, 0].repeat(count)].concat();
+        assert!(decode(&file, &empties(10)).is_ok());
+        assert!(decode(&file, &empties(1000)).unwrap_err().contains("values for each byte"));
     }
 
     #[test]

@@ -116,6 +116,7 @@ impl Schema {
             if let Some(id) = id {
                 field.datum = self.read(id, std::mem::replace(&mut field.datum, Datum::Null), depth + 1)?;
                 self.declare(id, field);
+                field.is_named_by_a_schema = matches!(form, Form::Record(_));
             }
         }
         Ok(Datum::Record(fields))

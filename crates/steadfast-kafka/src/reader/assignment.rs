@@ -28,9 +28,18 @@ pub(crate) struct Assignment {
     pub(super) cause: Cause,
     /// The offset at which the client has just reached a partition's end.
     pub(super) end: Mutex<Option<i64>>,
-    /// The group has refused this member.
-    pub(super) is_refused: AtomicBool,
+    /// An error that lasts though the brokers answer, with its text.
+    pub(super) refusal: Mutex<Option<(Code, String)>>,
 }
+
+/// Each lasts until the member is given partitions anew, and the first also until a fetch succeeds.
+const REFUSALS: [Code; 5] = [
+    Code::TopicAuthorizationFailed,
+    Code::AutoOffsetReset,
+    Code::GroupAuthorizationFailed,
+    Code::InvalidSessionTimeout,
+    Code::InconsistentGroupProtocol,
+];
 
 /// The rdkafka crate gives the partition of an end, and only librdkafka's text has its offset.
 fn offset_of_end(reason: &str) -> Option<i64> {
@@ -88,8 +97,9 @@ impl Assignment {
     pub(super) fn look_for_a_new_topic(&self, client: &Client) -> KafkaResult<()> {
         let started = self.those(|it| it.lineage.is_some() && it.hold != Some(Hold::Anew(0)));
         let committed = self.committed(client, &started)?;
-        for id in started.into_iter().filter(|id| !committed.contains_key(id)) {
-            self.partitions.lock().entry(id).and_modify(|partition| partition.hold = Some(Hold::Anew(0)));
+        for id in started {
+            let judge = if committed.contains_key(&id) { Partition::vouch } else { Partition::lose_the_topic };
+            self.partitions.lock().entry(id).and_modify(judge);
         }
         Ok(())
     }
@@ -111,6 +121,10 @@ impl Assignment {
         self.commit_callback(self.commit_written(client), &TopicPartitionList::new());
     }
 
+    pub(super) fn note_a_fetch(&self) {
+        self.refusal.lock().take_if(|(code, _)| *code == Code::TopicAuthorizationFailed);
+    }
+
     pub(super) fn warn(&self, problem: impl std::fmt::Display) {
         tracing::warn!(target: "steadfast", dependency = self.name, "Kafka: {problem}");
     }
@@ -121,9 +135,9 @@ impl ClientContext for Assignment {
         match error.rdkafka_error_code() {
             Some(Code::PartitionEOF) => *self.end.lock() = offset_of_end(reason),
             code => {
-                let refusals =
-                    [Code::GroupAuthorizationFailed, Code::InvalidSessionTimeout, Code::InconsistentGroupProtocol];
-                self.is_refused.fetch_or(code.is_some_and(|code| refusals.contains(&code)), Relaxed);
+                if let Some(code) = code.filter(|code| REFUSALS.contains(code)) {
+                    *self.refusal.lock() = Some((code, reason.into()));
+                }
                 self.warn(reason);
                 self.cause.error(error, reason);
             }
@@ -143,7 +157,7 @@ impl ConsumerContext for Assignment {
 
     fn post_rebalance(&self, client: &Client, rebalance: &Rebalance<'_>) {
         if let Rebalance::Assign(assigned) = rebalance {
-            self.is_refused.store(false, Relaxed);
+            *self.refusal.lock() = None;
             self.partitions.lock().extend(assigned.elements().iter().map(|it| (it.partition(), Partition::default())));
             // A partition keeps its pause while another consumer has it.
             client.resume(assigned).unwrap_or_else(|error| self.warn(error));

@@ -112,11 +112,13 @@ impl Reader {
         loop {
             match self.client.poll(std::mem::take(&mut wait)) {
                 Some(Ok(message)) => {
+                    self.assignment().note_a_fetch();
                     let message = Message::copy_of(&message);
                     (count, bytes) = (count + 1, bytes + message.size());
                     partitions.lock().entry(message.partition()).and_modify(|partition| partition.receive(message));
                 }
                 Some(Err(KafkaError::PartitionEOF(id))) => {
+                    self.assignment().note_a_fetch();
                     if let Some(end) = end.lock().take() {
                         partitions.lock().entry(id).and_modify(|partition| _ = partition.reach(end));
                     }
@@ -158,17 +160,10 @@ impl Reader {
 
     /// With `all`, it has a span even for a partition with no news.
     fn take_batch(&self, upkeep: &mut Upkeep<'_>, all: bool) -> Vec<Span> {
-        upkeep.start_partitions();
-        let assignment = self.assignment();
-        let with_holes = assignment.those(|it| it.lineage.is_some() && it.holes().next().is_some());
-        let earliest = upkeep.earliest(&with_holes);
-        let mut partitions = assignment.partitions.lock();
+        upkeep.prepare_a_batch();
+        let mut partitions = self.assignment().partitions.lock();
         let ready = partitions.iter_mut().filter(|(_, partition)| all || partition.has_news());
-        let spans = ready.filter_map(|(id, partition)| match with_holes.contains(id) {
-            true => partition.take(*id, *earliest.get(id)?),
-            false => partition.take(*id, 0),
-        });
-        spans.collect()
+        ready.filter_map(|(&id, partition)| partition.take(id)).collect()
     }
 
     /// Pauses each partition that is held, or all of them, and has the client read the others where they have come to.

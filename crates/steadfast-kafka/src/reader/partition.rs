@@ -61,6 +61,11 @@ pub(super) struct Partition {
     pub(super) lineage: Option<Lineage>,
     /// Where the next span begins.
     from: i64,
+    /// The holes before this offset have been judged, and `gaps` has those that are losses.
+    judged_to: i64,
+    gaps: Vec<Gap>,
+    /// What was read before this offset is known to be of the topic that the lineage began in.
+    vouched_to: i64,
     /// The first offset that the database is not known to have.
     pub(super) written_to: i64,
     pub(super) hold: Option<Hold>,
@@ -95,7 +100,22 @@ impl Partition {
 
     pub(super) fn start(&mut self, Start { offset, lineage, .. }: Start) {
         (self.lineage, self.from, self.written_to) = (Some(lineage), offset, offset);
+        (self.judged_to, self.vouched_to) = (offset, offset);
         self.read_to.get_or_insert(offset);
+    }
+
+    /// The group's commit is still there, so the topic has not been deleted.
+    pub(super) fn vouch(&mut self) {
+        self.vouched_to = self.read_to.unwrap_or(0);
+    }
+
+    /// The group's commit is gone, and the topic with it. Whatever has come since it was last seen may be from the middle
+    /// of a new topic, which is read from its start.
+    pub(super) fn lose_the_topic(&mut self) {
+        let end = self.vouched_to.max(self.from);
+        self.waiting.retain(|message| message.offset() < end);
+        self.gaps.retain(|gap| gap.offsets.end <= end);
+        (self.read_to, self.judged_to, self.hold) = (Some(end), end, Some(Hold::Anew(0)));
     }
 
     /// The offset at which a new lineage is to begin, once the old one has been handed over.
@@ -107,26 +127,38 @@ impl Partition {
     /// Forgets what is waiting, and reads on from `offset`.
     pub(super) fn go_to(&mut self, offset: i64) {
         self.waiting.clear();
+        self.gaps.clear();
+        (self.judged_to, self.vouched_to) = (offset, offset);
         (self.from, self.read_to, self.written_to, self.hold) = (offset, Some(offset), offset, Some(Hold::Astray));
     }
 
-    /// The offsets of the next span that have no message.
-    pub(super) fn holes(&self) -> impl Iterator<Item = Range<i64>> {
+    /// The offsets that have no message, and have not been judged.
+    fn holes(&self) -> impl Iterator<Item = Range<i64>> {
         let starts = [self.from].into_iter().chain(self.waiting.iter().map(|message| message.offset() + 1));
         let ends = self.waiting.iter().map(Message::offset).chain(self.read_to);
-        starts.zip(ends).map(|(start, end)| start..end).filter(|hole| !hole.is_empty())
+        starts.zip(ends).map(|(start, end)| start.max(self.judged_to)..end).filter(|hole| !hole.is_empty())
+    }
+
+    pub(super) fn has_holes(&self) -> bool {
+        self.lineage.is_some() && self.holes().next().is_some()
+    }
+
+    /// A hole is a gap if it begins before the `earliest` offset that Kafka still has. Any other was left by compaction or
+    /// by a transaction. So it must be judged soon, before retention passes it.
+    pub(super) fn judge_holes(&mut self, earliest: i64) {
+        let removed = Vec::from_iter(self.holes().take_while(|hole| hole.start < earliest));
+        self.gaps.extend(removed.into_iter().map(|offsets| Gap { offsets, reason: REMOVED }));
+        self.judged_to = self.read_to.unwrap_or(self.from);
     }
 
     pub(super) fn has_news(&self) -> bool {
-        self.read_to != Some(self.from)
+        self.read_to.is_some_and(|read_to| read_to != self.from)
     }
 
-    /// Hands over all that has been read. A hole is a gap if it begins before the `earliest` offset that Kafka still has.
-    /// Any other was left by compaction or by a transaction.
-    pub(super) fn take(&mut self, partition: i32, earliest: i64) -> Option<Span> {
-        let (lineage, next) = (self.lineage.clone()?, self.read_to?);
-        let removed = self.holes().take_while(|hole| hole.start < earliest);
-        let gaps = removed.map(|offsets| Gap { offsets, reason: REMOVED }).collect();
+    /// Hands over all that has been read, unless some hole is still to be judged.
+    pub(super) fn take(&mut self, partition: i32) -> Option<Span> {
+        let (lineage, next) = (self.lineage.clone().filter(|_| !self.has_holes())?, self.read_to?);
+        let gaps = std::mem::take(&mut self.gaps);
         let (from, messages) = (std::mem::replace(&mut self.from, next), std::mem::take(&mut self.waiting));
         Some(Span { partition, lineage, from, next, messages, gaps, revoked: self.revoked.clone() })
     }
@@ -164,7 +196,10 @@ mod tests {
     fn only_a_hole_that_kafka_no_longer_has_is_a_gap() {
         let mut partition = having_read(5, &[48, 49, 51]);
         partition.reach(53);
-        let span = partition.take(0, 48).unwrap();
+        assert!(partition.take(0).is_none());
+        partition.judge_holes(48);
+        partition.judge_holes(1000);
+        let span = partition.take(0).unwrap();
         assert_eq!((span.from..span.next, span.gaps), (5..53, vec![Gap { offsets: 5..48, reason: REMOVED }]));
         assert!(!partition.has_news());
     }
@@ -173,14 +208,24 @@ mod tests {
     fn offsets_that_go_back_begin_a_lineage_once_the_old_messages_are_handed_over() {
         let mut partition = having_read(100, &[100, 101, 0, 1]);
         assert_eq!((partition.waiting.len(), partition.due_anew()), (2, None));
-        partition.take(0, 0);
+        partition.take(0);
+        assert_eq!(partition.due_anew(), Some(0));
+    }
+
+    #[test]
+    fn only_what_is_surely_of_a_deleted_topic_is_handed_over() {
+        let mut partition = having_read(10, &[10, 11]);
+        partition.vouch();
+        partition.receive(Message::at(12));
+        partition.lose_the_topic();
+        assert_eq!(partition.take(0).map(|span| (span.messages.len(), span.next)), Some((2, 12)));
         assert_eq!(partition.due_anew(), Some(0));
     }
 
     #[test]
     fn a_database_that_is_behind_sends_the_reader_back_and_one_that_is_ahead_does_not() {
         let mut partition = having_read(10, &[10, 11]);
-        let span = partition.take(0, 0).unwrap();
+        let span = partition.take(0).unwrap();
         partition.receive(Message::at(12));
         assert!(!partition.settle(&span, 50) && partition.hold.is_none() && partition.written_to == 12);
         assert!(partition.settle(&span, 4));

@@ -3,8 +3,6 @@
 //! Each blocks the reader's thread. So one that has failed is not asked again for a while, and the partitions that do not
 //! need its answer go on.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rdkafka::Offset;
@@ -12,12 +10,14 @@ use rdkafka::consumer::{CommitMode, Consumer};
 
 use super::Timer;
 use super::assignment::{Assignment, Client, LOOKUP_TIMEOUT};
-use super::partition::{Hold, Start};
+use super::partition::{Hold, Partition, Start};
 use crate::Settings;
 use crate::cause::partitions_of;
 use crate::lookout::Lookout;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
+/// A client takes longer than this to get from a deleted topic to its successor.
+const VOUCH_INTERVAL: Duration = Duration::from_millis(200);
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 const PAUSE_AFTER_A_FAILURE: Duration = Duration::from_secs(2);
 
@@ -28,16 +28,34 @@ pub(super) struct Upkeep<'a> {
     lookout: Option<Lookout>,
     starting: Timer,
     finding_gaps: Timer,
+    vouching: Timer,
     committing: Timer,
     checking: Timer,
     /// Why the topic cannot be read at all.
     outage: Option<String>,
+    /// How often in a row some partition could not be started, and why.
+    failed_starts: Option<(u32, String)>,
+    /// The partitions that had no leader when a question about holes failed. Asking about one would fail it for all.
+    leaderless: Vec<i32>,
 }
 
 impl<'a> Upkeep<'a> {
     pub(super) fn new(client: &'a Client, settings: &'a Settings) -> Self {
-        let (starting, finding_gaps, committing, checking) = Default::default();
-        Self { client, settings, lookout: None, starting, finding_gaps, committing, checking, outage: None }
+        let (starting, finding_gaps, vouching, committing, checking) = Default::default();
+        let (lookout, outage, failed_starts, leaderless) = Default::default();
+        Self {
+            client,
+            settings,
+            lookout,
+            starting,
+            finding_gaps,
+            vouching,
+            committing,
+            checking,
+            outage,
+            failed_starts,
+            leaderless,
+        }
     }
 
     fn assignment(&self) -> &'a Assignment {
@@ -62,6 +80,8 @@ impl<'a> Upkeep<'a> {
         self.look_for_damage(is_check_due);
         if is_check_due {
             self.check_the_topic();
+            self.leaderless = if self.leaderless.is_empty() { Vec::new() } else { self.find_the_leaderless() };
+            self.judge_holes();
             self.checking.postpone(CHECK_INTERVAL);
         }
     }
@@ -74,19 +94,36 @@ impl<'a> Upkeep<'a> {
                 _ => None,
             })
         };
-        self.outage.as_ref().map(|cause| format!("Kafka: {cause}")).or_else(damage)
+        let refusal = || self.assignment().refusal.lock().as_ref().map(|(_, reason)| reason.clone());
+        let failed_start = || self.failed_starts.clone().filter(|(times, _)| *times > 2).map(|(_, problem)| problem);
+        self.outage
+            .clone()
+            .or_else(refusal)
+            .or_else(failed_start)
+            .map(|cause| format!("Kafka: {cause}"))
+            .or_else(damage)
+    }
+
+    /// Finds out what must be known before the partitions' news are handed over.
+    pub(super) fn prepare_a_batch(&mut self) {
+        let assignment = self.assignment();
+        if self.starting.is_due() {
+            let times = self.failed_starts.take().map_or(0, |(times, _)| times);
+            if let Err(problem) = self.try_to_start_partitions() {
+                assignment.warn(&problem);
+                self.starting.postpone(PAUSE_AFTER_A_FAILURE);
+                self.failed_starts = Some((times.saturating_add(1), problem));
+            }
+        }
+        if self.vouching.is_due() && !assignment.those(Partition::has_news).is_empty() {
+            // Without the group's coordinator, the messages are written all the same.
+            let is_known = assignment.look_for_a_new_topic(self.client).is_ok();
+            self.vouching.postpone(if is_known { VOUCH_INTERVAL } else { PAUSE_AFTER_A_FAILURE });
+        }
+        self.judge_holes();
     }
 
     /// Gives a lineage to each partition that needs one.
-    pub(super) fn start_partitions(&mut self) {
-        if self.starting.is_due()
-            && let Err(problem) = self.try_to_start_partitions()
-        {
-            self.assignment().warn(problem);
-            self.starting.postpone(PAUSE_AFTER_A_FAILURE);
-        }
-    }
-
     fn try_to_start_partitions(&mut self) -> Result<(), String> {
         let assignment = self.assignment();
         let unknown = assignment.those(|it| it.lineage.is_none() && (it.read_to.is_some() || it.hold.is_some()));
@@ -118,16 +155,28 @@ impl<'a> Upkeep<'a> {
         Ok(())
     }
 
-    /// The earliest offset that Kafka has in each of these partitions, unless it does not say.
-    pub(super) fn earliest(&mut self, partitions: &[i32]) -> BTreeMap<i32, i64> {
-        if partitions.is_empty() || !self.finding_gaps.is_due() {
-            return BTreeMap::new();
+    fn judge_holes(&mut self) {
+        let mut with_holes = self.assignment().those(Partition::has_holes);
+        with_holes.retain(|id| !self.leaderless.contains(id));
+        if with_holes.is_empty() || !self.finding_gaps.is_due() {
+            return;
         }
-        self.lookout().and_then(|lookout| lookout.offsets(partitions, Offset::Beginning)).unwrap_or_else(|problem| {
-            self.assignment().warn(problem);
-            self.finding_gaps.postpone(PAUSE_AFTER_A_FAILURE);
-            BTreeMap::new()
-        })
+        match self.lookout().and_then(|lookout| lookout.offsets(&with_holes, Offset::Beginning)) {
+            Ok(found) => found.into_iter().for_each(|(id, earliest)| {
+                self.assignment().partitions.lock().entry(id).and_modify(|partition| partition.judge_holes(earliest));
+            }),
+            Err(problem) => {
+                self.assignment().warn(problem);
+                self.leaderless = self.find_the_leaderless();
+                self.finding_gaps.postpone(PAUSE_AFTER_A_FAILURE);
+            }
+        }
+    }
+
+    fn find_the_leaderless(&self) -> Vec<i32> {
+        let metadata = self.client.fetch_metadata(Some(&self.assignment().topic), LOOKUP_TIMEOUT);
+        let partitions = metadata.iter().flat_map(|it| it.topics()).flat_map(|topic| topic.partitions());
+        partitions.filter(|partition| partition.leader() < 0).map(|partition| partition.id()).collect()
     }
 
     /// Tries the next batch of each suspect partition. With `again`, also of each damaged one, since another replica may
@@ -167,7 +216,6 @@ impl<'a> Upkeep<'a> {
             return;
         }
         self.outage = match partitions_of(self.client.client(), &assignment.topic, LOOKUP_TIMEOUT) {
-            Ok(Ok(_)) if assignment.is_refused.load(Relaxed) => assignment.cause.get(),
             Ok(Ok(_)) => {
                 assignment.cause.clear();
                 None

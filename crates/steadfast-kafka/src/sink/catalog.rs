@@ -9,7 +9,7 @@ use steadfast_store::{Error, args, sql};
 /// A cast to a character type with a length would cut a text short in silence, so the cast leaves the length out.
 const COLUMNS: Sql = sql!([
     "SELECT '\"' || replace($1, '\"', '\"\"') || '\"' AS quoted, name, type AS kind, type AS cast_to, dflt_value AS otherwise,
-            iif(hidden = 0, '', 'computed') AS generated, false AS ignores_case
+            iif(hidden = 0, '', 'computed') AS generated, NULL AS own_collation
      FROM pragma_table_xinfo($1) WHERE coalesce($2, $3) IS NOT NULL",
     "WITH RECURSIVE typed AS (
          SELECT attrelid, attnum, attname, atttypid AS type, atttypmod AS modifier, pg_get_expr(adbin, adrelid) AS otherwise,
@@ -23,17 +23,18 @@ const COLUMNS: Sql = sql!([
          FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd')
      SELECT attrelid::regclass::text AS quoted, attname::text AS name, typname::text AS kind, otherwise, generated,
             format_type(type, CASE WHEN typname !~ '^_?(varchar|bpchar|bit|varbit)$' THEN modifier ELSE -1 END) AS cast_to,
-            typname = 'citext' OR (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation) AS ignores_case
+            CASE WHEN typname = 'citext' THEN 'citext'
+                 ELSE (SELECT 'other' FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) END AS own_collation
      FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY attnum"
 ]);
 
-/// Each unique index on plain columns, as a JSON object. It says of each column whether the index compares its bytes.
+/// Each unique index on plain columns, as a JSON object. On SQLite it has the collation of each column.
 const UNIQUE_INDEXES: Sql = sql!([
-    "SELECT (SELECT json_group_object(coalesce(name, ''), json(iif(upper(coll) = 'BINARY', 'true', 'false')))
+    "SELECT (SELECT json_group_object(coalesce(name, ''), upper(coll))
              FROM pragma_index_xinfo(list.name) WHERE key) AS columns
      FROM pragma_index_list($1) AS list WHERE \"unique\" AND NOT partial
-     UNION ALL SELECT json_group_object(name, json('true')) FROM pragma_table_info($1) WHERE pk > 0",
-    "SELECT (SELECT coalesce(json_object_agg(attname, true), '{}')::text FROM pg_attribute
+     UNION ALL SELECT json_group_object(name, 'BINARY') FROM pragma_table_info($1) WHERE pk > 0",
+    "SELECT (SELECT coalesce(json_object_agg(attname, 'BINARY'::text), '{}')::text FROM pg_attribute
              WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])) AS columns
      FROM pg_index WHERE indrelid = $1::regclass AND indisunique AND indimmediate AND indisvalid
        AND indpred IS NULL AND indexprs IS NULL"
@@ -43,8 +44,9 @@ const UNIQUE_INDEXES: Sql = sql!([
 const HABITS: Sql = sql!([
     "SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = $1 COLLATE NOCASE)
          OR EXISTS (SELECT 1 FROM pragma_foreign_key_list($1) WHERE \"table\" = $1 COLLATE NOCASE) AS has_effects,
-         false AS can_copy",
-    "SELECT relkind IN ('r', 'p') AND NOT relhasrules AND NOT relrowsecurity AS can_copy,
+         false AS can_copy,
+         EXISTS (SELECT 1 FROM sqlite_master WHERE name = $1 COLLATE NOCASE AND sql LIKE '%ON%CONFLICT%') AS has_conflict_clauses",
+    "SELECT relkind IN ('r', 'p') AND NOT relhasrules AND NOT relrowsecurity AS can_copy, false AS has_conflict_clauses,
             relhasrules
             OR EXISTS (SELECT FROM pg_trigger WHERE NOT tgisinternal
                        AND tgrelid = ANY (t.oid || ARRAY (SELECT relid::oid FROM pg_partition_tree(t.oid))))
@@ -59,12 +61,14 @@ pub(super) struct Catalog {
     /// The table's name, as a statement has it.
     pub(super) quoted: String,
     pub(super) columns: Vec<Row>,
-    pub(super) unique_indexes: Vec<HashMap<String, bool>>,
+    pub(super) unique_indexes: Vec<HashMap<String, String>>,
     /// Writing a row can do more than write it: the table has a trigger, a sequence, or a foreign key to itself. Then no
     /// write may be tried on a guess, left out, or moved past another kind of write.
     pub(super) has_effects: bool,
     /// `COPY` does the same as `INSERT`.
     pub(super) can_copy: bool,
+    /// SQLite's `ON CONFLICT IGNORE` and `REPLACE` act in silence, so each write must wait for the one before it.
+    pub(super) has_conflict_clauses: bool,
 }
 
 pub(super) fn quote(name: &str) -> String {
@@ -89,6 +93,7 @@ impl Catalog {
             conn.run(UNIQUE_INDEXES, args![name]).await?.iter().map(index).collect::<Result<_, Error>>()?;
         let habits = conn.run(HABITS, args![name]).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let (has_effects, can_copy) = (habits.flag("has_effects")?, habits.flag("can_copy")?);
-        Ok(Some(Self { quoted, columns, unique_indexes, has_effects, can_copy }))
+        let has_conflict_clauses = habits.flag("has_conflict_clauses")?;
+        Ok(Some(Self { quoted, columns, unique_indexes, has_effects, can_copy, has_conflict_clauses }))
     }
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use num_bigint::BigUint;
 use serde_json::value::RawValue;
 
 use super::settings::Reading;
@@ -50,12 +51,23 @@ impl<'a> Cell<'a> {
             }
             (_, Kind::Json) => return Ok(Self::Text(given.to_json())),
             (Datum::Moment(moment), _) => return Self::of_moment(*moment, kind, column),
+            (Datum::Bits(digits), Kind::Bytes) => return Ok(in_hex(&whole_number(digits).to_bytes_be())),
+            (Datum::Bits(digits), Kind::Integer | Kind::Float | Kind::Decimal | Kind::Numeric)
+                if digits.len() <= 64 =>
+            {
+                (whole_number(digits).to_string().into(), false)
+            }
+            (Datum::Bits(_), Kind::Integer | Kind::Float | Kind::Decimal | Kind::Numeric) => {
+                return Err("has over 64 bits");
+            }
+            (Datum::Bits(digits), _) => (digits.clone().into(), true),
             (Datum::Number(text), _) => (text.clone(), false),
             _ if let Some(text) = given.as_text() => (text, true),
             (Datum::Untyped(json), _) if json.get().starts_with('"') => return Err("is not valid Unicode"),
             _ => (given.to_json(), false),
         };
-        let is_declared_text = matches!(given, Datum::Text(_));
+        // A pointer into Connect's envelope gives a key the spelling that it would have with no schema.
+        let is_declared_text = matches!(given, Datum::Text(_)) && !column.points_into_the_payload();
         match (kind, column.reading) {
             (Kind::Bytes, Some(Reading::Base64)) => {
                 STANDARD.decode(&*text).map(|it| in_hex(&it)).map_err(|_| "is not base64")
@@ -142,6 +154,10 @@ impl<'a> Cell<'a> {
             None => Cell::Null,
         }
     }
+}
+
+fn whole_number(bits: &str) -> BigUint {
+    BigUint::parse_bytes(bits.as_bytes(), 2).unwrap_or_default()
 }
 
 fn in_hex(bytes: &[u8]) -> Cell<'static> {

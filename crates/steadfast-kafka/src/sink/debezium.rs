@@ -46,6 +46,9 @@ pub(super) struct Position {
     order: Vec<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     made_at: Option<i64>,
+    /// Each MySQL server numbers its own log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    server: Option<i64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_snapshot: bool,
     /// PostgreSQL numbers a change when it is made, not when it commits. So one that a snapshot did not see can have a
@@ -71,7 +74,16 @@ impl Position {
         let oracle = || Some(vec![number("commit_scn")?, number("scn")?]);
         let order = number("lsn").map(|lsn| vec![lsn]).or_else(binlog).or_else(sql_server).or_else(oracle)?;
         let may_straddle_a_snapshot = order.len() == 1 && !is_snapshot && (!is_whole || text("sequence").is_some());
-        Some(Self { order, made_at: source("ts_ms").and_then(Datum::as_integer), is_snapshot, may_straddle_a_snapshot })
+        let [made_at, server] = ["ts_ms", "server_id"].map(|name| source(name).and_then(Datum::as_integer));
+        Some(Self { order, made_at, server, is_snapshot, may_straddle_a_snapshot })
+    }
+
+    fn shares_a_log_with(&self, other: &Self) -> bool {
+        self.order.len() == other.order.len() && self.server == other.server
+    }
+
+    pub(super) fn is_at(&self, other: &Self) -> bool {
+        self.shares_a_log_with(other) && self.order == other.order
     }
 
     /// In doubt it is not, since changes that are applied in the topic's order end well whatever is sent twice.
@@ -79,12 +91,12 @@ impl Position {
         let is_much_later =
             self.made_at.zip(other.made_at).is_some_and(|(own, other)| own.saturating_sub(other) > ANOTHER_SOURCE_MS);
         let may_follow = is_much_later || self.may_straddle_a_snapshot && other.is_snapshot;
-        self.order.len() == other.order.len() && self.order < other.order && !may_follow
+        self.shares_a_log_with(other) && self.order < other.order && !may_follow
     }
 
     /// Whether it is surely later. Then whatever is older than `other` is older than it too.
     pub(super) fn follows(&self, other: &Self) -> bool {
-        self.order.len() == other.order.len() && self.order > other.order && !other.is_snapshot
+        self.shares_a_log_with(other) && self.order > other.order && !other.is_snapshot
     }
 
     /// As one number for a version column, if the source's positions fit in one.
@@ -198,6 +210,8 @@ mod tests {
     fn a_lower_position_is_not_old_across_a_snapshot_or_from_a_new_source() {
         let open_transaction = position("u", r#""lsn": 90, "sequence": "[null,\"90\"]""#);
         assert!(!open_transaction.is_before(&position("r", r#""lsn": 100"#)));
+        let on_server = |id: u8| position("u", &format!(r#""file": "bin.{id}", "pos": 4, "server_id": {id}"#));
+        assert!(!on_server(1).is_before(&on_server(2)));
         assert!(open_transaction.is_before(&position("u", r#""lsn": 100"#)));
         assert!(!position("u", r#""lsn": 5, "ts_ms": 900000"#).is_before(&position("u", r#""lsn": 100, "ts_ms": 0"#)));
     }

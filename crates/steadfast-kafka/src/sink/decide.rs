@@ -86,7 +86,9 @@ fn latest_origin(arrival: &Arrival<'_>, memory: Option<&Memory>) -> Origin {
 }
 
 fn for_a_change(arrival: &Arrival<'_>, change: &Change<'_>, met: &Comparison, memory: Option<&Memory>) -> Decision {
-    let known_position = memory.and_then(|memory| memory.position.as_ref());
+    // Another topic may have another source.
+    let known_position =
+        memory.filter(|it| it.origin.topic == arrival.origin.topic).and_then(|it| it.position.as_ref());
     if memory.is_some_and(|memory| arrival.origin.precedes(&memory.origin)) {
         return Decision::to(Action::Nothing, None);
     }
@@ -96,6 +98,10 @@ fn for_a_change(arrival: &Arrival<'_>, change: &Change<'_>, met: &Comparison, me
             Action::Nothing,
             memory.map(|memory| Memory { awaits_an_old_tombstone, ..memory.clone() }),
         );
+    }
+    let has_only_a_version = change.position.is_none() && arrival.version.is_some() && arrival.intent == Intent::Put;
+    if has_only_a_version && met.news <= 0 && memory.is_some_and(|memory| memory.is_deleted) {
+        return Decision::to(Action::Nothing, None);
     }
     // The remembered position knows better than a column that has only its number.
     let heeds_the_column = arrival.version.is_some() && !(change.is_version && memory.is_some());
@@ -107,13 +113,16 @@ fn for_a_change(arrival: &Arrival<'_>, change: &Change<'_>, met: &Comparison, me
         _ => Action::Nothing,
     };
     let is_deleted = arrival.intent == Intent::Delete;
+    if matches!(&met.row, Some(row) if row.age < 0 && heeds_the_column) && met.news < 0 {
+        return Decision::to(action, None);
+    }
     let memory = Memory {
         origin: latest_origin(arrival, memory),
         version: arrival.version.clone().or_else(|| memory?.version.clone()),
         position: change.position.as_ref().or(known_position).cloned(),
         is_deleted,
         awaits_an_old_tombstone: false,
-        moved_row: memory.filter(|_| is_deleted).map(|memory| memory.moved_row.clone()).unwrap_or_default(),
+        moved_row: memory.and_then(|memory| memory.moved_row.clone()),
     };
     Decision::to(action, Some(memory))
 }
@@ -165,7 +174,8 @@ fn for_a_tombstone(arrival: &Arrival<'_>, met: &Comparison, memory: Option<&Memo
     let remembered = match memory {
         Some(memory) if memory.is_deleted && memory.version == version => None,
         None if !rules.remembers_versions || version.is_none() => None,
-        _ => Some(Memory { origin, version, is_deleted: true, ..memory.cloned().unwrap_or_default() }),
+        // It has no position, so it may have been sent again, and the row must then be made again from all that follows.
+        _ => Some(Memory { origin, version, is_deleted: true, position: None, ..memory.cloned().unwrap_or_default() }),
     };
     Decision::to(if deletes { Action::Delete } else { Action::Nothing }, remembered)
 }

@@ -10,10 +10,10 @@ use super::cell::Cell;
 use super::ddl;
 use super::debezium::{self, Operation, Position};
 use super::layers::Layers;
-use super::settings::{OnTombstone, SinkSettings, Source};
-use super::table::{Column, Kind, Role, Table};
+use super::settings::{OnCollision, OnTombstone, Reading, SinkSettings, Source};
+use super::table::{Column, Equality, Kind, Role, Table};
 use crate::Message;
-use crate::format::calendar::MILLISECOND;
+use crate::format::calendar::{MICROSECOND, MILLISECOND};
 use crate::format::{Datum, Decoded, Decoder, Moment, Scale, Schemas, wire_format};
 
 /// So many fields with no column are named.
@@ -71,7 +71,8 @@ pub(super) fn key_of(cells: &[Cell<'_>], table: &Table) -> String {
     for (cell, column) in cells.iter().zip(&table.columns).filter(|(_, column)| column.role == Role::Key) {
         let text = cell.text().unwrap_or_default();
         let text: Cow<'_, str> = match cell {
-            _ if column.ignores_case || column.kind == Kind::Uuid => text.to_lowercase().into(),
+            _ if column.equality == Equality::IgnoringCase || column.kind == Kind::Uuid => text.to_lowercase().into(),
+            _ if column.equality == Equality::IgnoringAsciiCase => text.to_ascii_lowercase().into(),
             Cell::Number(_) if text.contains('.') && !text.contains(['e', 'E']) => {
                 text.trim_end_matches('0').trim_end_matches('.').into()
             }
@@ -87,12 +88,15 @@ pub(super) fn key_of(cells: &[Cell<'_>], table: &Table) -> String {
     key
 }
 
-/// With no schema, only the column says that a string of Debezium's holds bytes or JSON.
+/// With no schema, only the column says that a string of Debezium's holds bytes or JSON, and that a number is microseconds.
 fn as_debezium_sends<'d, 'a>(given: Cow<'d, Datum<'a>>, column: &Column) -> Cow<'d, Datum<'a>> {
     let text = || given.as_text().filter(|_| matches!(*given, Datum::Untyped(_)) && column.reading.is_none());
     let meant = match column.kind {
         Kind::Bytes => text().and_then(|text| STANDARD.decode(&*text).ok()).map(|bytes| Datum::Bytes(bytes.into())),
         Kind::Json => text().map(Datum::Document),
+        Kind::Interval if matches!(*given, Datum::Untyped(_)) && column.reading.is_none() => given
+            .as_integer()
+            .map(|it| Datum::Moment(Moment { count: it.into(), unit: MICROSECOND, scale: Scale::Clock })),
         _ => None,
     };
     meant.map_or(given, Cow::Owned)
@@ -128,7 +132,10 @@ impl<'a, 't> Mapper<'a, 't> {
         // Connect reads an envelope with a null payload as a tombstone.
         let decoded = decoded.filter(|decoded| decoded.envelope.is_empty() || !decoded.datum.is_null());
         let value = decoded.as_ref().map(|decoded| (decoded, Layers::of(decoded)));
-        let event = value.as_ref().and_then(|(_, it)| it.event.as_ref().filter(|_| !it.is_event_taken(self.table)));
+        let applies_events = |layers: &Layers<'_, 'a>| {
+            self.settings.on_collision != OnCollision::Keep && !layers.is_event_taken(self.table)
+        };
+        let event = value.as_ref().and_then(|(_, layers)| layers.event.as_ref().filter(|_| applies_events(layers)));
         let intent = match event.map(|event| event.operation) {
             Some(Operation::Other) => {
                 return Err("it is a truncate or a log message, which a sink does not apply".into());
@@ -143,7 +150,7 @@ impl<'a, 't> Mapper<'a, 't> {
         let mut entry = Entry { message, intent, cells, key: String::new(), change, unknown_fields: 0 };
         if let Some((decoded, layers)) = &value {
             self.require_a_record(decoded, layers)?;
-            entry.unknown_fields = self.note_unknown_fields(decoded, layers);
+            entry.unknown_fields = self.note_unknown_fields(layers);
         }
         let unavailable = self.fill(&mut entry, value.as_ref())?;
         entry.key = key_of(&entry.cells, self.table);
@@ -164,18 +171,19 @@ impl<'a, 't> Mapper<'a, 't> {
         }
     }
 
-    fn note_unknown_fields(&mut self, decoded: &Decoded<'a>, layers: &Layers<'_, 'a>) -> u64 {
+    fn note_unknown_fields(&mut self, layers: &Layers<'_, 'a>) -> u64 {
         let Table { taken, quoted, dialect, .. } = self.table;
         if let Some(offered) = layers.offered(self.table) {
             return taken.count_others(offered.iter());
         }
         let count = taken.count_others(layers.own_fields());
         for field in layers.own_fields().take_while(|_| count > 0).filter(|field| taken.part(&field.name).is_none()) {
-            let tells_its_type = decoded.has_schema || !field.datum.is_null();
+            let tells_its_type = field.is_named_by_a_schema || !field.datum.is_null();
             let is_new = self.missing.len() < MAX_MISSING && !self.missing.contains_key(&*field.name);
             if is_new && tells_its_type && ddl::is_fit_name(&field.name) && !self.table.has_column(&field.name) {
                 let statement = ddl::add_column(quoted, &field.name, &ddl::column_type(field, *dialect));
-                self.missing.insert(field.name.to_string(), Missing { statement, has_schema: decoded.has_schema });
+                self.missing
+                    .insert(field.name.to_string(), Missing { statement, has_schema: field.is_named_by_a_schema });
             }
         }
         count
@@ -191,10 +199,14 @@ impl<'a, 't> Mapper<'a, 't> {
         for (place, column) in self.table.columns.iter().enumerate() {
             let is_needed = entry.intent == Intent::Put || matches!(column.role, Role::Key | Role::Version);
             let mut given = if is_needed { self.find(column, entry, value, &mut key)? } else { None };
-            if let Some(change) = &mut entry.change {
+            if value.is_some_and(|(_, layers)| layers.event.is_some()) {
                 given = given.map(|given| as_debezium_sends(given, column));
+            }
+            if let Some(change) = &mut entry.change {
                 let is_from_the_row = value.is_some_and(|(_, layers)| layers.is_in_the_row(column.steps()));
-                if column.role == Role::Version && given.is_none() && !is_from_the_row {
+                let holds_numbers =
+                    matches!(column.kind, Kind::Integer | Kind::Decimal | Kind::Numeric | Kind::Untyped);
+                if column.role == Role::Version && given.is_none() && !is_from_the_row && holds_numbers {
                     change.is_version = true;
                     given = change
                         .position
@@ -232,7 +244,11 @@ impl<'a, 't> Mapper<'a, 't> {
         value: Option<&'d (&'d Decoded<'a>, Layers<'_, 'a>)>,
         key: &mut Key<'a>,
     ) -> Result<Option<Cow<'d, Datum<'a>>>, String> {
-        let (message, steps, bytes) = (entry.message, column.steps(), |bytes: &'a [u8]| Datum::Bytes(bytes.into()));
+        let (message, steps) = (entry.message, column.steps());
+        let bytes = |bytes: &'a [u8]| match str::from_utf8(bytes) {
+            Ok(text) if column.reading == Some(Reading::Base64) => Datum::Text(text.into()),
+            _ => Datum::Bytes(bytes.into()),
+        };
         let found = match &column.from {
             Source::Field | Source::Pointer(_) => {
                 // Beside the key, a delete's `before` may have nothing but stand-ins.

@@ -1,7 +1,7 @@
 //! A value as the columns see it: a row, perhaps within Debezium's event, perhaps within Connect's envelope.
 //!
-//! A name is looked for in the row first, and then further out. So `id`, `/source/lsn`, `/after/id` and `/payload/id` all
-//! find their field.
+//! A name is looked for in the row first, and then further out. A longer pointer is tried from the outside in. So `id`,
+//! `/source/lsn`, `/after/id` and `/payload/id` all find their field, even if the row has a `source` or a `payload`.
 
 use std::borrow::Cow;
 
@@ -33,21 +33,26 @@ impl<'d, 'a> Layers<'d, 'a> {
 
     pub(super) fn is_in_the_row(&self, steps: &[String]) -> bool {
         steps.first().is_some_and(|name| !debezium::is_added(name) && field(self.row(), name).is_some())
+            && (steps.len() == 1 || self.find_outside(steps).is_none())
     }
 
     pub(super) fn find(&self, steps: &[String]) -> Option<Cow<'_, Datum<'a>>> {
         let (name, rest) = steps.split_first()?;
-        let outer = || field(self.fields, name).filter(|_| self.event.is_some());
-        match field(self.row(), name).or_else(outer) {
+        match field(self.row(), name) {
             Some(found) if rest.is_empty() => Some(Cow::Borrowed(found)),
-            Some(found) => found.descend(rest).map(Cow::Owned),
-            None if self.opens_the_payload(steps) && !rest.is_empty() => {
-                self.decoded.datum.descend(rest).map(Cow::Owned)
-            }
-            None if let Some(around) = field(&self.decoded.envelope, name) => around.descend(rest).map(Cow::Owned),
-            None if self.fields.is_empty() => self.decoded.datum.descend(steps).map(Cow::Owned),
-            None => None,
+            inner => self.find_outside(steps).or_else(|| inner?.descend(rest)).map(Cow::Owned),
         }
+    }
+
+    fn find_outside(&self, steps: &[String]) -> Option<Datum<'a>> {
+        let (name, rest) = steps.split_first()?;
+        let in_the_envelope = || match self.opens_the_payload(steps) && !rest.is_empty() {
+            true => self.decoded.datum.descend(rest),
+            false => field(&self.decoded.envelope, name)?.descend(rest),
+        };
+        let is_around_a_row = self.event.as_ref().is_some_and(|event| event.row.is_some());
+        in_the_envelope()
+            .or_else(|| (is_around_a_row || self.fields.is_empty()).then(|| self.decoded.datum.descend(steps))?)
     }
 
     fn opens_the_payload(&self, steps: &[String]) -> bool {

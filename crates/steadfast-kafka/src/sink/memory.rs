@@ -10,6 +10,7 @@ use steadfast_store::internal::{Conn, Sql, Store, digest};
 use steadfast_store::{Error, args, sql};
 
 use super::debezium::Position;
+use super::table::Table;
 use crate::Message;
 
 /// For how long a deleted row is remembered.
@@ -46,8 +47,7 @@ pub(super) struct Origin {
 impl Origin {
     /// For the messages of one topic that are read at one time.
     pub(super) fn in_topic(topic: &str, read_at: i64) -> Self {
-        let topic = digest(&[topic.as_bytes()]).first_chunk().map_or(0, |start| u32::from_be_bytes(*start));
-        Self { topic, read_at, ..Self::default() }
+        Self { topic: short_digest(&[topic.as_bytes()]), read_at, ..Self::default() }
     }
 
     pub(super) fn of(self, message: &Message) -> Self {
@@ -92,9 +92,34 @@ pub(super) struct Memory {
     /// An old delete has just been sent again, so the tombstone that follows it is old too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) awaits_an_old_tombstone: bool,
-    /// The tagged cells of a row that has moved to another key, by column.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) moved_row: BTreeMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) moved_row: Option<MovedRow>,
+}
+
+/// A memory as it is stored.
+#[derive(Serialize, Deserialize)]
+struct Stored<M> {
+    #[serde(flatten)]
+    memory: M,
+    /// Stands for the name and the type of the column that its version is of. In another, that would mean nothing.
+    version_column: u32,
+}
+
+/// A row that has moved to another key, kept for the create that lacks some of its values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct MovedRow {
+    /// The delete and the create have the same one.
+    pub(super) position: Option<Position>,
+    /// Tagged, by column.
+    pub(super) cells: BTreeMap<String, Option<String>>,
+}
+
+fn short_digest(parts: &[&[u8]]) -> u32 {
+    digest(parts).first_chunk().map_or(0, |start| u32::from_be_bytes(*start))
+}
+
+fn version_column(table: &Table) -> u32 {
+    table.version().map_or(0, |(_, column)| short_digest(&[column.name.as_bytes(), column.cast_to.as_bytes()]))
 }
 
 fn row_key(key: &str) -> String {
@@ -105,29 +130,36 @@ fn row_key(key: &str) -> String {
 /// Locks what is remembered of these keys. They must be sorted, so that two sinks do not lock each other.
 pub(super) async fn load<'k>(
     conn: &mut Conn<'_>,
-    table: &str,
+    table: &Table,
     keys: &[&'k str],
 ) -> Result<HashMap<&'k str, Memory>, Error> {
     if keys.is_empty() {
         return Ok(HashMap::new());
     }
     let stored: Vec<_> = keys.iter().map(|key| row_key(key)).collect();
-    let rows = conn.run(LOAD, args![table, json!(stored).to_string()]).await?;
+    let rows = conn.run(LOAD, args![&table.quoted, json!(stored).to_string()]).await?;
     let (keys, mut found): (HashMap<_, _>, _) = (stored.iter().zip(keys).collect(), HashMap::new());
+    let current_column = version_column(table);
     for row in rows {
-        let memory = serde_json::from_str(&row.get::<String>("memory")?).ok();
+        let memory = serde_json::from_str(&row.get::<String>("memory")?).ok().map(
+            |Stored::<Memory> { memory, version_column }| Memory {
+                version: memory.version.filter(|_| version_column == current_column),
+                ..memory
+            },
+        );
         found.extend(keys.get(&row.get::<String>("row_key")?).map(|key| **key).zip(memory));
     }
     Ok(found)
 }
 
-pub(super) async fn save(conn: &mut Conn<'_>, table: &str, memories: &[(&str, &Memory)]) -> Result<(), Error> {
+pub(super) async fn save(conn: &mut Conn<'_>, table: &Table, memories: &[(&str, &Memory)]) -> Result<(), Error> {
+    let version_column = version_column(table);
     for is_deleted in [false, true] {
         let alike = memories.iter().filter(|(_, memory)| memory.is_deleted == is_deleted);
-        let alike = BTreeMap::from_iter(alike.map(|(key, memory)| (row_key(key), memory)));
+        let alike = BTreeMap::from_iter(alike.map(|(key, memory)| (row_key(key), Stored { memory, version_column })));
         if !alike.is_empty() {
             let json = serde_json::to_string(&alike).map_err(|error| sqlx::Error::Encode(error.into()))?;
-            conn.run(SAVE, args![table, json, is_deleted]).await?;
+            conn.run(SAVE, args![&table.quoted, json, is_deleted]).await?;
         }
     }
     Ok(())

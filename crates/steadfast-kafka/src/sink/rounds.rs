@@ -11,8 +11,8 @@ use steadfast_store::internal::Conn;
 use super::cell::Cell;
 use super::collisions::Collisions;
 use super::decide::{Action, Arrival, Rules, decide};
-use super::entry::{Entry, Intent, key_of};
-use super::memory::{self, Memory, Origin};
+use super::entry::{Change, Entry, Intent, key_of};
+use super::memory::{self, Memory, MovedRow, Origin};
 use super::settings::{OnCollision, OnTombstone, SinkSettings, Source};
 use super::statements::{Look, Met, Statements};
 use super::table::Table;
@@ -47,6 +47,8 @@ struct Line<'e> {
     left: std::ops::Range<usize>,
     memory: Option<Box<Memory>>,
     has_new_memory: bool,
+    /// The entry that last inserted or updated its row.
+    written: Option<&'e Entry<'e>>,
 }
 
 pub(super) struct Rounds<'e, 'c> {
@@ -91,9 +93,10 @@ impl<'e, 'c> Rounds<'e, 'c> {
 
     pub(super) async fn write(&mut self, entries: &[Entry<'_>]) -> Result<Tally, Stopped> {
         let inherits = |entry: &Entry<'_>| entry.change.as_ref().is_some_and(|change| change.inherits.is_some());
-        let has_effects = self.table.has_effects;
+        let Table { has_effects, has_conflict_clauses, .. } = *self.table;
         let go_together = |a: &Entry<'_>, b: &Entry<'_>| {
-            !inherits(a) && !inherits(b) && (!has_effects || (a.intent == Intent::Put) == (b.intent == Intent::Put))
+            let are_alike = (a.intent == Intent::Put) == (b.intent == Intent::Put);
+            !inherits(a) && !inherits(b) && !has_conflict_clauses && (are_alike || !has_effects)
         };
         for run in entries.chunk_by(go_together) {
             match run {
@@ -111,15 +114,29 @@ impl<'e, 'c> Rounds<'e, 'c> {
     /// The entry, with the values that Debezium left out taken from the row that had its old key.
     async fn inherit<'a>(&mut self, heir: &Entry<'a>) -> Result<Entry<'a>, Error> {
         let mut whole = heir.clone();
-        let Some((old_key, lacking)) = heir.change.as_ref().and_then(|it| it.inherits.as_ref()) else {
+        let Some(Change { inherits: Some((old_key, lacking)), position, .. }) = heir.change.as_deref() else {
             return Ok(whole);
         };
         let key = key_of(old_key, self.table);
-        let mut row =
-            memory::load(self.conn, &self.table.quoted, &[&key]).await?.remove(&*key).unwrap_or_default().moved_row;
-        if row.is_empty() {
-            row = Statements::new(self.table, &[old_key]).read(self.conn).await?;
+        let mut keys = [&*key, &*heir.key];
+        keys.sort_unstable();
+        let mut known = memory::load(self.conn, self.table, &keys).await?;
+        // When it is read again its row has those values, and the old key may be another row's by now.
+        let is_the_same_event = |memory: &Memory| {
+            memory.position.as_ref().zip(position.as_ref()).is_some_and(|(a, b)| a.is_at(b))
+                || memory.origin.is_the_same_as(&self.origin.of(heir.message))
+        };
+        if known.get(&*heir.key).is_some_and(is_the_same_event)
+            && !Statements::new(self.table, &[&heir.cells]).read(self.conn).await?.is_empty()
+        {
+            return Ok(whole);
         }
+        let is_this_move =
+            |moved: &MovedRow| moved.position.as_ref().zip(position.as_ref()).is_none_or(|(a, b)| a.is_at(b));
+        let row = match known.remove(&*key).and_then(|memory| memory.moved_row).filter(is_this_move) {
+            Some(moved) => moved.cells,
+            None => Statements::new(self.table, &[old_key]).read(self.conn).await?,
+        };
         for &place in lacking {
             let kept = row.get(&self.table.columns[place].name);
             whole.cells[place] = kept.map_or(Cell::Absent, |tagged| Cell::from_tagged(tagged.as_deref()));
@@ -159,7 +176,13 @@ impl<'e, 'c> Rounds<'e, 'c> {
         let mut end = 0;
         let lines = turns.chunk_by(|a, b| a.entry.key == b.entry.key).map(|alike| {
             end += alike.len();
-            Line { key: &alike[0].entry.key, left: end - alike.len()..end, memory: None, has_new_memory: false }
+            Line {
+                key: &alike[0].entry.key,
+                left: end - alike.len()..end,
+                memory: None,
+                has_new_memory: false,
+                written: None,
+            }
         });
         let lines = lines.collect();
         (turns, lines)
@@ -169,8 +192,7 @@ impl<'e, 'c> Rounds<'e, 'c> {
         let (turns, mut lines) = self.line_up(run);
         let is_remembered = |entry: &Entry<'_>| entry.change.is_some() || entry.intent != Intent::Put;
         if self.rules.remembers_versions || run.iter().any(is_remembered) {
-            let mut known =
-                memory::load(self.conn, &self.table.quoted, &Vec::from_iter(lines.iter().map(|it| it.key))).await?;
+            let mut known = memory::load(self.conn, self.table, &Vec::from_iter(lines.iter().map(|it| it.key))).await?;
             self.expects_new_rows &= known.is_empty() && run.iter().all(|entry| entry.intent == Intent::Put);
             lines.iter_mut().for_each(|line| line.memory = known.remove(line.key).map(Box::new));
         }
@@ -182,10 +204,32 @@ impl<'e, 'c> Rounds<'e, 'c> {
             }
             self.play(round, &mut open, &turns, &mut collisions).await?;
         }
+        if self.rules.remembers_versions && self.table.has_effects {
+            self.remember_the_stored_versions(&mut lines).await?;
+        }
         self.tally.collisions += collisions.save(self.conn, self.settings).await?;
         let changed =
             lines.iter().filter(|line| line.has_new_memory).filter_map(|it| Some((it.key, it.memory.as_deref()?)));
-        Ok(memory::save(self.conn, &self.table.quoted, &Vec::from_iter(changed)).await?)
+        Ok(memory::save(self.conn, self.table, &Vec::from_iter(changed)).await?)
+    }
+
+    /// A trigger may have raised a version, and that is not to be taken for another writer's change.
+    async fn remember_the_stored_versions(&mut self, lines: &mut [Line<'_>]) -> Result<(), Error> {
+        let mut written =
+            Vec::from_iter(lines.iter_mut().filter_map(|line| Some((line.written?, line.memory.as_mut()?))));
+        if written.is_empty() {
+            return Ok(());
+        }
+        let (cells, unknown) =
+            (Vec::from_iter(written.iter().map(|(entry, _)| &entry.cells[..])), vec![Cell::Null; written.len()]);
+        let look = Look { locks: false, gives_versions: false };
+        let met = Statements::new(self.table, &cells).look(self.conn, &unknown, look).await?;
+        for ((_, memory), met) in written.iter_mut().zip(met) {
+            if let Some(row) = met.comparison.row.filter(|row| row.age < 0) {
+                memory.version = row.version;
+            }
+        }
+        Ok(())
     }
 
     async fn play<'r>(
@@ -221,12 +265,16 @@ impl<'e, 'c> Rounds<'e, 'c> {
                     collisions.note(versions, turn.entry.message, is_done);
                     self.lost += u64::from(!is_done);
                 }
+                if matches!(decision.action, Action::Insert | Action::Update) {
+                    line.written = Some(turn.entry);
+                }
                 chosen.extend(is_done.then_some((decision.action, turn)));
                 if let Some(mut memory) = decision.memory {
                     if decision.action == Action::Delete
                         && turn.entry.change.as_ref().is_some_and(|it| it.is_moved_away)
                     {
-                        memory.moved_row = Statements::new(self.table, &[&turn.entry.cells]).read(self.conn).await?;
+                        let cells = Statements::new(self.table, &[&turn.entry.cells]).read(self.conn).await?;
+                        memory.moved_row = Some(MovedRow { position: memory.position.clone(), cells });
                     }
                     // The entries after it were compared with the version that was remembered before.
                     is_done |= memory.version.as_ref() != line.memory.as_ref().and_then(|it| it.version.as_ref());

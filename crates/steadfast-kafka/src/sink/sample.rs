@@ -53,6 +53,7 @@ fn read(lookout: &Lookout, count: usize) -> Result<Vec<Message>, String> {
     let newest = filled().map(|((&id, &start), &end)| (id, start.max(end - count as i64)));
     let oldest = filled().map(|((&id, &start), _)| (id, start));
     for places in [Vec::from_iter(newest), Vec::from_iter(oldest)] {
+        messages.clear();
         for (partition, offset) in places {
             let mut damage = None;
             lookout.read(partition, offset, |next| {
@@ -65,13 +66,12 @@ fn read(lookout: &Lookout, count: usize) -> Result<Vec<Message>, String> {
             })?;
             damage.map_or(Ok(()), Err)?;
             if messages.len() >= count {
-                return Ok(messages);
+                break;
             }
         }
         if messages.iter().any(|message| message.value().is_some()) {
             break;
         }
-        messages.clear();
     }
     Ok(messages)
 }

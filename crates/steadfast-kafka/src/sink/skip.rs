@@ -17,15 +17,15 @@ fn find_damage(lookout: &Lookout, partition: i32) -> Result<(Lineage, Range<i64>
     let committed = lookout.committed(&[partition])?.remove(&partition);
     let known = committed.and_then(|(offset, metadata)| Some((offset, Lineage::of(offset, &metadata)?)));
     let (first, lineage) = known.ok_or_else(|| format!("the sink has not begun to read a partition {partition}"))?;
-    if lookout.damage_at(partition, first)?.is_none() {
+    let Some(damage) = lookout.damage_at(partition, first)? else {
         return Err(format!("partition {partition} can be read at offset {first}, so there is nothing to skip"));
-    }
+    };
     let end = lookout.offsets(&[partition], Offset::End)?.remove(&partition).unwrap_or(first);
     // Each offset of a batch fails in the same words, which name the batch. Its end is found by halving.
-    let (damage, mut unknown) = (lookout.damage_at(partition, first)?, first + 1..end);
+    let mut unknown = first + 1..end;
     while !unknown.is_empty() {
         let middle = unknown.start + (unknown.end - unknown.start) / 2;
-        unknown = if lookout.damage_at(partition, middle)? == damage {
+        unknown = if lookout.damage_at(partition, middle)?.as_ref() == Some(&damage) {
             middle + 1..unknown.end
         } else {
             unknown.start..middle

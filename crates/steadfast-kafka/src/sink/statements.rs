@@ -9,14 +9,13 @@ use super::catalog::quote;
 use super::cell::Cell;
 use super::decide::{Comparison, RowComparison};
 use super::given::{self, Cells, list};
-use super::table::{Column, Kind, Role, Table};
+use super::table::{Column, Equality, Kind, Role, Table};
 
 /// Fewer rows than this are not worth `COPY`'s second round trip.
 const COPY_FROM: usize = 50;
 
 /// What `json` holds and `jsonb` refuses: a NUL, half of a surrogate pair, or a huge exponent.
-const UNFIT_FOR_JSONB: &str =
-    r"E'\\\\u0000|\\\\ud[89ab]..(?!\\\\ud[c-f])|(?<!\\\\ud[89ab]..)\\\\ud[c-f]|[0-9]e[+-]?[0-9]{4}'";
+const UNFIT_FOR_JSONB: &str = r"E'\\\\u0000|\\\\ud[89ab]..(?!\\\\ud[c-f])|(?<!\\\\ud[89ab]..)\\\\ud[c-f]|(^|[[,:[:space:]])-?[0-9.]+e[+-]?[0-9]{4,}([]},[:space:]]|$)'";
 
 /// A column that some entry gives.
 struct Used<'a> {
@@ -39,7 +38,7 @@ impl Used<'_> {
 
     /// Whether writing it can change a row. A key can be spelt in another way.
     fn can_change(&self) -> bool {
-        self.column.role != Role::Key || self.column.ignores_case
+        self.column.role != Role::Key || self.column.equality != Equality::SameBytes
     }
 }
 
@@ -203,9 +202,14 @@ impl<'a> Statements<'a> {
 
     pub(super) async fn delete(&self, conn: &mut Conn<'_>) -> Result<u64, Error> {
         let (table, matches) = (&self.table.quoted, self.same_key());
-        let key = list(self.keys().map(|key| self.as_indexed(key)), ", ");
+        let among_those_met = |key: String| {
+            format!("({key}) IN (SELECT {key} FROM steadfast_given AS g CROSS JOIN {table} AS t WHERE {matches})")
+        };
+        // SQLite uses the index for the first, and the second is exact.
+        let plainly = among_those_met(list(self.keys().map(|key| key.stored.clone()), ", "));
+        let as_indexed = among_those_met(list(self.keys().map(|key| self.as_indexed(key)), ", "));
         let sql = self.either(
-            &format!("DELETE FROM {table} AS t WHERE ({key}) IN (SELECT {key} FROM steadfast_given AS g CROSS JOIN {table} AS t WHERE {matches})"),
+            &format!("DELETE FROM {table} AS t WHERE {plainly} AND {as_indexed}"),
             &format!("DELETE FROM {table} AS t USING steadfast_given AS g WHERE {matches}"),
         );
         self.change(conn, sql).await
@@ -225,7 +229,8 @@ impl<'a> Statements<'a> {
 
     /// In SQLite an index may compare bytes though its column does not.
     fn as_indexed(&self, key: &Used<'_>) -> String {
-        key.stored.clone() + &self.either(if key.column.ignores_case { "" } else { " COLLATE BINARY" }, "")
+        key.stored.clone()
+            + &self.either(if key.column.equality == Equality::SameBytes { " COLLATE BINARY" } else { "" }, "")
     }
 
     fn same_key(&self) -> String {

@@ -49,6 +49,27 @@ pub(super) enum Role {
     Arrival,
 }
 
+/// Which texts a column holds to be equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Equality {
+    SameBytes,
+    IgnoringAsciiCase,
+    IgnoringCase,
+    /// Only the database knows.
+    Other,
+}
+
+impl Equality {
+    fn of(collation: Option<&str>) -> Self {
+        match collation {
+            None | Some("BINARY") => Self::SameBytes,
+            Some("NOCASE") => Self::IgnoringAsciiCase,
+            Some("citext") => Self::IgnoringCase,
+            Some(_) => Self::Other,
+        }
+    }
+}
+
 pub(super) struct Column {
     pub(super) name: String,
     pub(super) kind: Kind,
@@ -62,8 +83,7 @@ pub(super) struct Column {
     pub(super) from: Source,
     pub(super) reading: Option<Reading>,
     pub(super) role: Role,
-    /// Texts that are spelt differently can be equal in it.
-    pub(super) ignores_case: bool,
+    pub(super) equality: Equality,
     /// SQLite turns any text that looks like a number into one, in a column of a type that it does not know.
     pub(super) converts_numbers: bool,
     /// PostgreSQL has NaN and infinity, and refuses by itself a number that is too large.
@@ -79,6 +99,7 @@ pub(super) struct Table {
     /// See [`Catalog`].
     pub(super) has_effects: bool,
     pub(super) can_copy: bool,
+    pub(super) has_conflict_clauses: bool,
 }
 
 impl Kind {
@@ -129,7 +150,7 @@ impl Column {
             from: Source::Field,
             reading: None,
             role: Role::Content,
-            ignores_case: row.flag("ignores_case")?,
+            equality: Equality::of(row.text("own_collation")?.as_deref()),
             converts_numbers: dialect == Dialect::Sqlite && matches!(kind, Kind::Other | Kind::Json),
             takes_any_number: dialect == Dialect::Postgres,
         })
@@ -142,6 +163,11 @@ impl Column {
             Source::Pointer(steps) => steps,
             _ => &[],
         }
+    }
+
+    /// Whether its pointer goes through Connect's envelope.
+    pub(super) fn points_into_the_payload(&self) -> bool {
+        matches!(self.steps(), [first, _, ..] if first.eq_ignore_ascii_case("payload"))
     }
 
     pub(super) fn is_from_the_value(&self) -> bool {
@@ -172,11 +198,19 @@ impl Table {
     }
 
     pub(super) fn of(catalog: Catalog, dialect: Dialect, settings: &SinkSettings) -> Result<Self, BoxError> {
-        let Catalog { quoted, columns: rows, unique_indexes, has_effects, can_copy } = catalog;
+        let Catalog { quoted, columns: rows, unique_indexes, has_effects, can_copy, has_conflict_clauses } = catalog;
         if rows.len() > MAX_COLUMNS {
             return Err(format!("the table {quoted} has over {MAX_COLUMNS} columns; write to a narrower one").into());
         }
-        let mut table = Self { dialect, quoted, columns: Vec::new(), taken: Taken::default(), has_effects, can_copy };
+        let mut table = Self {
+            dialect,
+            quoted,
+            columns: Vec::new(),
+            taken: Taken::default(),
+            has_effects,
+            can_copy,
+            has_conflict_clauses,
+        };
         for row in &rows {
             let column = Column::of(dialect, row)?;
             let is_key = settings.key_columns.iter().any(|key| key.eq_ignore_ascii_case(&column.name));
@@ -197,7 +231,9 @@ impl Table {
             let keys = keys.iter().map(|key| quote(&key.name)).collect::<Vec<_>>().join(", ");
             return Err(format!("the table has no unique index on just its key_columns; add one: CREATE UNIQUE INDEX {index} ON {table} ({keys})").into());
         };
-        keys.into_iter().for_each(|key| key.ignores_case |= index.get(&key.name) == Some(&false));
+        for key in keys.into_iter().filter(|_| dialect == Dialect::Sqlite) {
+            key.equality = Equality::of(index.get(&key.name).map(String::as_str));
+        }
         Ok(table)
     }
 
