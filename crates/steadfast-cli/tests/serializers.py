@@ -24,6 +24,9 @@ is_second = version == "second"
 order_id = 2 if is_second else 1
 PLACED = datetime(9999, 12, 31, 23, 59, 59, 123000, UTC)
 TOKEN = "0a0b0c0d-0000-4000-8000-000000000001"
+PLAIN = {"state": "PAID", "tags": ["a", 'b"'], "counts": {"x": 1}, "weight": 0.1, "address": {"city": "Oslo"}}
+if is_second:
+    PLAIN["coupon"] = 7
 
 
 def referring_to(name, inner, outer, schema_type):
@@ -63,13 +66,8 @@ def avro():
         "opens": time(9, 30),
         "token": UUID(TOKEN),
         "raw": b"\x00\xff\x10",
-        "state": "PAID",
-        "tags": ["a", 'b"'],
-        "counts": {"x": 1},
-        "weight": 0.1,
         "note": None,
-        "address": {"city": "Oslo"},
-        "coupon": 7,
+        **PLAIN,
     }
     schema = referring_to("shop.Address", record("Address", city="string"), order, "AVRO")
     key = AvroSerializer(registry, json.dumps(record("Key", id="long")))
@@ -110,12 +108,7 @@ def protobuf():
         opens={"hours": 9, "minutes": 30},
         token={"value": TOKEN},
         raw=b"\x00\xff\x10",
-        state="PAID",
-        tags=["a", 'b"'],
-        counts={"x": 1},
-        weight=0.1,
-        address={"city": "Oslo"},
-        **({"coupon": 7} if is_second else {}),
+        **PLAIN,
     )
     key = ProtobufSerializer(shop.Key, registry), shop.Key(id=order_id)
     return key, (ProtobufSerializer(shop.Shop.Order, registry), value)
@@ -155,13 +148,8 @@ def json_schema():
         "opens": 34_200_000,
         "token": TOKEN,
         "raw": "AP8Q",
-        "state": "PAID",
-        "tags": ["a", 'b"'],
-        "counts": {"x": 1},
-        "weight": 0.1,
         "note": None,
-        "address": {"city": "Oslo"},
-        **({"coupon": 7} if is_second else {}),
+        **PLAIN,
     }
     key = JSONSerializer(json.dumps(record("Key", id={"type": "integer"})), registry), {"id": order_id}
     return key, (JSONSerializer(referring_to("address.json", address, order, "JSON"), registry), value)

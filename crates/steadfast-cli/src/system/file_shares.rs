@@ -10,7 +10,7 @@ const THREAD: usize = 4;
 /// Its socket, and the connection that waits there for a file.
 const LISTENER: usize = 2;
 const DATABASE: usize = 20;
-const KAFKA_CLIENTS: usize = 32;
+const KAFKA_CLIENTS: usize = 48;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct FileShares {

@@ -75,6 +75,23 @@ async fn jobs_reach_a_table_through_tls_and_each_login_and_a_wrong_one_is_named(
 
 #[tokio::test]
 #[ignore = "needs Kafka; run scripts/test"]
+async fn jobs_wait_for_their_topic_and_only_one_that_it_refuses_dies() {
+    let (db, mut kafka) = (Db::sqlite(), Kafka::start(1).await);
+    kafka.delete().await;
+    let url = format!("kafka://{}/{}", kafka.brokers, kafka.topic);
+    let settings = "attempts = 1\non_unknown = 'dead'\ntimeout = '60s'\nkafka = { linger.ms = 500 }";
+    let worker = Folder::new().serve(&crate::queues::config(&db, &url, settings)).await;
+    db.execute(&backlog(5, "NULL")).await;
+    db.execute("INSERT INTO steadfast_outbox (queue, payload) VALUES ('hooks', hex(randomblob(5000)))").await;
+    until_a_receiver_has_a_problem(&worker, "Unknown topic").await;
+    kafka.create(&[("max.message.bytes", "5000")]).await;
+    until_there_are(&worker, "done", 5).await;
+    until_there_are(&worker, "dead", 1).await;
+    assert_eq!(kafka.read(5).await.len(), 5);
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka; run scripts/test"]
 async fn an_aborted_transaction_leaves_no_row_and_no_marker_is_left_as_lag() {
     let (db, pipeline) = with_vitals(Kafka::start(2).await).await;
     let (topic, patience) = (&pipeline.kafka.topic, Duration::from_secs(60));

@@ -193,7 +193,7 @@ impl<'a> Upkeep<'a> {
                 Ok(Some(damage)) => {
                     let problem = format!(
                         "partition {id} cannot be read at offset {offset}: {damage}; make a sound replica its leader, or \
-                         give up that batch with `steadfast sinks skip {} --partition {id}`",
+                         give up that batch: move the group's offset past it, or for a sink run `steadfast sinks skip {} --partition {id}`",
                         assignment.name
                     );
                     assignment.warn(&problem);

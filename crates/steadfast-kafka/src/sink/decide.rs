@@ -105,10 +105,12 @@ fn for_a_change(arrival: &Arrival<'_>, change: &Change<'_>, met: &Comparison, me
     }
     // The remembered position knows better than a column that has only its number.
     let heeds_the_column = arrival.version.is_some() && !(change.is_version && memory.is_some());
+    // A new change is written even if it seems the same, as JSON does whose members have changed places.
+    let is_new = change.position.as_ref().zip(known_position).is_some_and(|(own, known)| !own.is_at(known));
     let action = match (&met.row, arrival.intent) {
         (Some(row), _) if row.age < 0 && heeds_the_column => Action::Nothing,
         (None, Intent::Put) => Action::Insert,
-        (Some(row), Intent::Put) if row.differs || row.age != 0 => Action::Update,
+        (Some(row), Intent::Put) if row.differs || row.age != 0 || is_new => Action::Update,
         (Some(_), Intent::Delete) => Action::Delete,
         _ => Action::Nothing,
     };

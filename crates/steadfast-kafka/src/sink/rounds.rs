@@ -11,8 +11,10 @@ use steadfast_store::internal::Conn;
 use super::cell::Cell;
 use super::collisions::Collisions;
 use super::decide::{Action, Arrival, Rules, decide};
-use super::entry::{Change, Entry, Intent, key_of};
-use super::memory::{self, Memory, MovedRow, Origin};
+use super::entry::{Entry, Intent};
+use super::lines::{Line, Turn, line_up};
+use super::memory::{self, Origin};
+use super::moves;
 use super::settings::{OnCollision, OnTombstone, SinkSettings, Source};
 use super::statements::{Look, Met, Statements};
 use super::table::Table;
@@ -29,26 +31,6 @@ impl From<Error> for Stopped {
     fn from(error: Error) -> Self {
         Self::Database(error)
     }
-}
-
-/// An entry, and its place among all.
-#[derive(Clone, Copy)]
-struct Turn<'e> {
-    entry: &'e Entry<'e>,
-    place: usize,
-    /// So many entries before it were left out, since it overwrites all that they would write.
-    absorbed: u64,
-}
-
-/// One key's entries.
-struct Line<'e> {
-    key: &'e str,
-    /// The places in `turns` of those that are left.
-    left: std::ops::Range<usize>,
-    memory: Option<Box<Memory>>,
-    has_new_memory: bool,
-    /// The entry that last inserted or updated its row.
-    written: Option<&'e Entry<'e>>,
 }
 
 pub(super) struct Rounds<'e, 'c> {
@@ -101,7 +83,7 @@ impl<'e, 'c> Rounds<'e, 'c> {
         for run in entries.chunk_by(go_together) {
             match run {
                 [heir] if inherits(heir) => {
-                    let whole = self.inherit(heir).await?;
+                    let whole = moves::inherit(self.conn, self.table, heir, self.origin.of(heir.message)).await?;
                     self.write_run(&[whole]).await?;
                 }
                 _ => self.write_run(run).await?,
@@ -111,85 +93,8 @@ impl<'e, 'c> Rounds<'e, 'c> {
         Ok(Tally { duplicates, unknown_fields: entries.iter().map(|entry| entry.unknown_fields).sum(), ..self.tally })
     }
 
-    /// The entry, with the values that Debezium left out taken from the row that had its old key.
-    async fn inherit<'a>(&mut self, heir: &Entry<'a>) -> Result<Entry<'a>, Error> {
-        let mut whole = heir.clone();
-        let Some(Change { inherits: Some((old_key, lacking)), position, .. }) = heir.change.as_deref() else {
-            return Ok(whole);
-        };
-        let key = key_of(old_key, self.table);
-        let mut keys = [&*key, &*heir.key];
-        keys.sort_unstable();
-        let mut known = memory::load(self.conn, self.table, &keys).await?;
-        // When it is read again its row has those values, and the old key may be another row's by now.
-        let is_the_same_event = |memory: &Memory| {
-            memory.position.as_ref().zip(position.as_ref()).is_some_and(|(a, b)| a.is_at(b))
-                || memory.origin.is_the_same_as(&self.origin.of(heir.message))
-        };
-        if known.get(&*heir.key).is_some_and(is_the_same_event)
-            && !Statements::new(self.table, &[&heir.cells]).read(self.conn).await?.is_empty()
-        {
-            return Ok(whole);
-        }
-        let is_this_move =
-            |moved: &MovedRow| moved.position.as_ref().zip(position.as_ref()).is_none_or(|(a, b)| a.is_at(b));
-        let row = match known.remove(&*key).and_then(|memory| memory.moved_row).filter(is_this_move) {
-            Some(moved) => moved.cells,
-            None => Statements::new(self.table, &[old_key]).read(self.conn).await?,
-        };
-        for &place in lacking {
-            let kept = row.get(&self.table.columns[place].name);
-            whole.cells[place] = kept.map_or(Cell::Absent, |tagged| Cell::from_tagged(tagged.as_deref()));
-        }
-        Ok(whole)
-    }
-
-    /// Whether `later` leaves nothing of `earlier`, which need then not be written at all.
-    fn absorbs(&self, later: &Entry<'_>, earlier: &Entry<'_>) -> bool {
-        let is_newer = match (&later.change, &earlier.change) {
-            (Some(later), Some(earlier)) => match (&later.position, &earlier.position) {
-                (Some(later), Some(earlier)) => later.follows(earlier),
-                (later, earlier) => later.is_none() && earlier.is_none(),
-            },
-            (None, None) => self.settings.on_collision == OnCollision::Replace,
-            _ => false,
-        };
-        is_newer
-            && !self.table.has_effects
-            && self.table.version().is_none()
-            && [later, earlier].iter().all(|entry| entry.intent == Intent::Put)
-            && later.message.partition() == earlier.message.partition()
-            && later.cells.iter().zip(&earlier.cells).all(|(later, earlier)| later.is_given() || !earlier.is_given())
-    }
-
-    /// Sorts the entries by key, which also keeps two sinks from locking each other.
-    fn line_up<'r>(&self, run: &'r [Entry<'r>]) -> (Vec<Turn<'r>>, Vec<Line<'r>>) {
-        let mut turns = Vec::from_iter(run.iter().enumerate().map(|(place, entry)| Turn { entry, place, absorbed: 0 }));
-        turns.sort_by_key(|turn| &turn.entry.key);
-        turns.dedup_by(|later, earlier| {
-            let absorbs = later.entry.key == earlier.entry.key && self.absorbs(later.entry, earlier.entry);
-            if absorbs {
-                *earlier = Turn { absorbed: earlier.absorbed + 1, ..*later };
-            }
-            absorbs
-        });
-        let mut end = 0;
-        let lines = turns.chunk_by(|a, b| a.entry.key == b.entry.key).map(|alike| {
-            end += alike.len();
-            Line {
-                key: &alike[0].entry.key,
-                left: end - alike.len()..end,
-                memory: None,
-                has_new_memory: false,
-                written: None,
-            }
-        });
-        let lines = lines.collect();
-        (turns, lines)
-    }
-
     async fn write_run<'r>(&mut self, run: &'r [Entry<'r>]) -> Result<(), Stopped> {
-        let (turns, mut lines) = self.line_up(run);
+        let (turns, mut lines) = line_up(run, self.table, self.rules.on_collision);
         let is_remembered = |entry: &Entry<'_>| entry.change.is_some() || entry.intent != Intent::Put;
         if self.rules.remembers_versions || run.iter().any(is_remembered) {
             let mut known = memory::load(self.conn, self.table, &Vec::from_iter(lines.iter().map(|it| it.key))).await?;
@@ -273,8 +178,7 @@ impl<'e, 'c> Rounds<'e, 'c> {
                     if decision.action == Action::Delete
                         && turn.entry.change.as_ref().is_some_and(|it| it.is_moved_away)
                     {
-                        let cells = Statements::new(self.table, &[&turn.entry.cells]).read(self.conn).await?;
-                        memory.moved_row = Some(MovedRow { position: memory.position.clone(), cells });
+                        memory.moved_row = Some(moves::keep(self.conn, self.table, turn.entry).await?);
                     }
                     // The entries after it were compared with the version that was remembered before.
                     is_done |= memory.version.as_ref() != line.memory.as_ref().and_then(|it| it.version.as_ref());

@@ -7,8 +7,9 @@ use serde::Serialize;
 use steadfast_store::internal::{Dialect, Store};
 
 use super::catalog::Catalog;
-use super::entry::{Intent, Mapper};
+use super::entry::Intent;
 use super::layers::Layers;
+use super::mapper::Mapper;
 use super::settings::{Reading, SinkSettings, Source};
 use super::table::Table;
 use super::{ddl, schemas_of};

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use steadfast_store::internal::{Conn, Sql};
 use steadfast_store::{Error, sql};
 
-use super::entry::{Entry, Intent, Mapper, Missing};
+use super::entry::{Entry, Intent};
 use super::fault::Fault;
+use super::mapper::{Mapper, Missing};
 use super::rounds::{Rounds, Stopped};
 use super::settings::SinkSettings;
 use super::statements::Statements;
