@@ -56,7 +56,8 @@ fn lines(Sample { columns, messages, statements }: &Sample) -> Vec<String> {
         lines.push(format!("offset {} of partition {} would be dead: {reason}", message.offset, message.partition));
     }
     match (columns.is_empty(), statements.is_empty()) {
-        (true, _) => lines.push("its table does not exist; this would create it:".into()),
+        (true, true) => lines.push("its table does not exist, and no message could be read to suggest one".into()),
+        (true, false) => lines.push("its table does not exist; this would create it:".into()),
         (false, false) => lines.push("some fields have no column; these would add them:".into()),
         (false, true) if messages.is_empty() => lines.push("its table is fit, and its topic has no messages".into()),
         (false, true) => {}

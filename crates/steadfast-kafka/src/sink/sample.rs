@@ -150,6 +150,9 @@ impl Sample {
                 }
             }
         }
+        if found.is_empty() && !sample.messages.is_empty() {
+            return sample;
+        }
         let columns =
             Vec::from_iter(found.iter().map(|field| (field.name.to_string(), ddl::column_type(field, dialect))));
         Self { statements: vec![ddl::create_table(settings, dialect, &columns)], ..sample }
