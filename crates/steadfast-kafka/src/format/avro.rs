@@ -239,6 +239,16 @@ mod tests {
     }
 
     #[test]
+    fn the_rarer_logical_types_are_read_as_the_specification_lays_them_out() {
+        let read = |text: &str, bytes: &[u8]| decode(&schema(text), bytes).unwrap().to_json().into_owned();
+        assert_eq!(read(r#"{"type": "bytes", "logicalType": "big-decimal"}"#, &[8, 4, 0xcf, 0xc7, 4]), "-123.45");
+        let fixed =
+            |name: &str, size| format!(r#"{{"type": "fixed", "name": "F", "size": {size}, "logicalType": "{name}"}}"#);
+        assert_eq!(read(&fixed("duration", 12), &[1, 0, 0, 0, 2, 0, 0, 0, 0xdc, 5, 0, 0]), r#""P1M2DT1.500S""#);
+        assert_eq!(read(&fixed("uuid", 16), &[0xab; 16]), r#""abababab-abab-abab-abab-abababababab""#);
+    }
+
+    #[test]
     fn no_bytes_cause_a_panic() {
         let schema = schema(
             r#"{"type": "array", "items": ["null", "float", "string", {"type": "long", "logicalType": "timestamp-millis"},

@@ -258,6 +258,19 @@ mod tests {
     }
 
     #[test]
+    fn decimals_durations_and_structs_are_read_as_what_they_mean() {
+        let text = "syntax = 'proto3'; import 'confluent/type/decimal.proto';
+            import 'google/protobuf/duration.proto'; import 'google/protobuf/struct.proto';
+            message A { confluent.type.Decimal d = 1; google.protobuf.Duration t = 2; google.protobuf.Struct s = 3; uint64 u = 4; }";
+        // Written by Google's Python library, after the zero that names the first type.
+        let bytes = hex::decode("000a060a02cfc71802121608a6ffffffffffffffff011080b6ca91feffffffff011a1d0a1b0a016b121632140a0911000000000000f83f0a0208000a031a017820ffffffffffffffffff01").unwrap();
+        assert_eq!(
+            decode(&schema(text.into()).unwrap(), &bytes).unwrap().to_json(),
+            r#"{"d":-123.45,"t":"-00:01:30.500000","s":{"k":[1.5,null,"x"]},"u":18446744073709551615}"#
+        );
+    }
+
+    #[test]
     fn empty_messages_cannot_stand_for_endless_defaults() {
         let fields = String::from_iter((1..=100).map(|n| format!("int32 f{n} = {n};")));
         let file =
