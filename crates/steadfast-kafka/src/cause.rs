@@ -57,3 +57,8 @@ pub(crate) fn partitions_of<C: ClientContext>(
         .find_map(|topic| topic.error())
         .map_or_else(|| Ok(partitions.collect()), |it| Err(it.into())))
 }
+
+/// What a consumer says of a topic that the brokers have refused.
+pub(crate) fn unreadable(topic: &str, code: Code) -> String {
+    format!("the topic {topic} cannot be read: {code}")
+}

@@ -17,7 +17,7 @@ fn lag(lookout: &Lookout) -> Result<i64, String> {
     lookout.take_events();
     let partitions = lookout.partitions()?;
     let (first, committed) = (lookout.offsets(&partitions, Offset::Beginning)?, lookout.committed(&partitions)?);
-    let read_to = |id| committed.get(id).map(|(offset, _)| offset).max(first.get(id)).copied().unwrap_or(0);
+    let read_to = |id| committed.get(id).map(|committed| &committed.offset).max(first.get(id)).copied().unwrap_or(0);
     let ends = lookout.offsets(&partitions, Offset::End)?;
     Ok(ends.iter().map(|(id, end)| (end - read_to(id)).max(0)).sum())
 }

@@ -9,7 +9,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::cause::{Cause, partitions_of};
+use crate::cause::{Cause, partitions_of, unreadable};
+use crate::span::Committed;
 use crate::{Error, Message, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -59,7 +60,7 @@ impl Lookout {
 
     pub(crate) fn partitions(&self) -> Result<Vec<i32>, String> {
         let found = self.explained(partitions_of(self.client.client(), &self.topic, TIMEOUT))?;
-        found.map_err(|code| format!("the topic {} cannot be read: {code}", self.topic))
+        found.map_err(|code| unreadable(&self.topic, code))
     }
 
     fn list(&self, partitions: &[i32], offset: Offset) -> KafkaResult<TopicPartitionList> {
@@ -79,15 +80,11 @@ impl Lookout {
         self.explained(found)
     }
 
-    /// The group's offset and its metadata, in each of these partitions that has one.
-    pub(crate) fn committed(&self, partitions: &[i32]) -> Result<BTreeMap<i32, (i64, String)>, String> {
+    /// The group's offset in each of these partitions that has one.
+    pub(crate) fn committed(&self, partitions: &[i32]) -> Result<BTreeMap<i32, Committed>, String> {
         let list = self.list(partitions, Offset::Invalid);
         let found = self.explained(list.and_then(|list| self.client.committed_offsets(list, TIMEOUT)))?;
-        let offsets = found.elements().into_iter().filter_map(|entry| match entry.offset() {
-            Offset::Offset(offset) => Some((entry.partition(), (offset, entry.metadata().into()))),
-            _ => None,
-        });
-        Ok(offsets.collect())
+        Ok(Committed::among(&found))
     }
 
     /// Reads one partition from `offset`, and gives each thing that comes to `take` until that has had enough. It stops

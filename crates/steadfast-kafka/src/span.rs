@@ -1,8 +1,11 @@
 //! What the reader hands to the writer: for each partition, a range of offsets with all that was in it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rdkafka::{Offset, TopicPartitionList};
 
 use crate::Message;
 
@@ -31,6 +34,25 @@ impl Lineage {
 
     pub(crate) fn of(offset: i64, metadata: &str) -> Option<Self> {
         metadata.strip_prefix(&Self(String::new()).metadata(offset)).map(|name| Self(name.into()))
+    }
+}
+
+/// The group's committed offset, with its lineage if a consumer of ours committed it.
+pub(crate) struct Committed {
+    pub(crate) offset: i64,
+    pub(crate) lineage: Option<Lineage>,
+}
+
+impl Committed {
+    /// Those in the coordinator's answer, by partition. A partition that has none is left out.
+    pub(crate) fn among(answer: &TopicPartitionList) -> BTreeMap<i32, Self> {
+        let found = answer.elements().into_iter().filter_map(|entry| match entry.offset() {
+            Offset::Offset(offset) => {
+                Some((entry.partition(), Self { offset, lineage: Lineage::of(offset, entry.metadata()) }))
+            }
+            _ => None,
+        });
+        found.collect()
     }
 }
 

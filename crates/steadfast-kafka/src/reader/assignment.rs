@@ -9,9 +9,9 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Reb
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::partition::{Committed, Hold, Partition};
+use super::partition::{Hold, Partition};
 use crate::cause::Cause;
-use crate::span::Lineage;
+use crate::span::{Committed, Lineage};
 
 pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -63,17 +63,12 @@ impl Assignment {
 
     /// The group's offset in each of these partitions that has one.
     pub(super) fn committed(&self, client: &Client, partitions: &[i32]) -> KafkaResult<BTreeMap<i32, Committed>> {
-        let mut found = BTreeMap::new();
         if partitions.is_empty() {
-            return Ok(found);
+            return Ok(BTreeMap::new());
         }
-        for entry in client.committed_offsets(self.list(partitions.iter().copied()), LOOKUP_TIMEOUT)?.elements() {
-            entry.error()?;
-            if let Offset::Offset(offset) = entry.offset() {
-                found.insert(entry.partition(), Committed { offset, lineage: Lineage::of(offset, entry.metadata()) });
-            }
-        }
-        Ok(found)
+        let answer = client.committed_offsets(self.list(partitions.iter().copied()), LOOKUP_TIMEOUT)?;
+        answer.elements().iter().try_for_each(|entry| entry.error())?;
+        Ok(Committed::among(&answer))
     }
 
     /// Asks Kafka to remember these offsets.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::Message;
-use crate::span::{Gap, Lineage, Span};
+use crate::span::{Committed, Gap, Lineage, Span};
 
 const REMOVED: &str = "Kafka removed them before they were read";
 
@@ -20,12 +20,6 @@ pub(super) enum Hold {
     Anew(i64),
     /// The client must be sent to `read_to`.
     Astray,
-}
-
-/// The group's committed offset, with its lineage if a consumer of ours committed it.
-pub(super) struct Committed {
-    pub(super) offset: i64,
-    pub(super) lineage: Option<Lineage>,
 }
 
 /// Where a partition's next span begins.

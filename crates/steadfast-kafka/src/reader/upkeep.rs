@@ -12,7 +12,7 @@ use super::Timer;
 use super::assignment::{Assignment, Client, LOOKUP_TIMEOUT};
 use super::partition::{Hold, Partition, Start};
 use crate::Settings;
-use crate::cause::partitions_of;
+use crate::cause::{partitions_of, unreadable};
 use crate::lookout::Lookout;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
@@ -220,7 +220,7 @@ impl<'a> Upkeep<'a> {
                 assignment.cause.clear();
                 None
             }
-            Ok(Err(code)) => Some(format!("the topic {} cannot be read: {code}", assignment.topic)),
+            Ok(Err(code)) => Some(unreadable(&assignment.topic, code)),
             // With no cause, the brokers are only slow.
             Err(_) => assignment.cause.get(),
         };

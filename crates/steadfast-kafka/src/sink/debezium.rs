@@ -137,6 +137,9 @@ impl<'d, 'a> Event<'d, 'a> {
 
     fn unwrapped(fields: &'d [Field<'a>]) -> Option<Self> {
         let added = Vec::from_iter(fields.iter().filter(|field| is_added(&field.name)));
+        if added.is_empty() {
+            return None;
+        }
         let named = |prefix: &str, name: &str| {
             added.iter().find(|field| field.name.strip_prefix(prefix) == Some(name)).map(|field| &field.datum)
         };

@@ -2,6 +2,9 @@
 
 use steadfast_store::Error;
 
+/// SQLite's code for any error that has no better one, such as a function's, or a savepoint that is gone.
+pub(super) const SQLITE_ERROR: &str = "1";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
     /// The sink waits, and no message dies.
@@ -18,7 +21,6 @@ pub(super) enum Fault {
 impl Fault {
     pub(super) fn of(error: &Error) -> Self {
         /// What a function or a type raises for a value that it has no better code for.
-        const SQLITE_ERROR: &str = "1";
         const INTERNAL_ERROR: &str = "XX000";
         /// A feature, a subquery's rows, a trigger, a CASE with no match, and a function of any kind.
         const RAISED_BY_USERS_CODE: [&str; 8] = ["0A", "09", "20", "21", "27", "2F", "38", "39"];

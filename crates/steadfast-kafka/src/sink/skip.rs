@@ -15,7 +15,7 @@ const REASON: &str = "their batch was damaged, and an operator skipped it";
 /// The damaged offsets at the group's commit, and its lineage.
 fn find_damage(lookout: &Lookout, partition: i32) -> Result<(Lineage, Range<i64>), String> {
     let committed = lookout.committed(&[partition])?.remove(&partition);
-    let known = committed.and_then(|(offset, metadata)| Some((offset, Lineage::of(offset, &metadata)?)));
+    let known = committed.and_then(|committed| Some((committed.offset, committed.lineage?)));
     let (first, lineage) = known.ok_or_else(|| format!("the sink has not begun to read a partition {partition}"))?;
     let Some(damage) = lookout.damage_at(partition, first)? else {
         return Err(format!("partition {partition} can be read at offset {first}, so there is nothing to skip"));

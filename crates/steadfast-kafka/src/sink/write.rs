@@ -6,7 +6,7 @@ use steadfast_store::internal::{Conn, Sql};
 use steadfast_store::{Error, sql};
 
 use super::entry::{Entry, Intent};
-use super::fault::Fault;
+use super::fault::{Fault, SQLITE_ERROR};
 use super::mapper::{Mapper, Missing};
 use super::rounds::{Rounds, Stopped};
 use super::settings::SinkSettings;
@@ -106,7 +106,7 @@ impl Writing<'_> {
             Err(Stopped::Database(error)) if Fault::of(&error) == Fault::Destination => return Err(waiting_for(error)),
             Err(ref stopped) => match (conn.script(UNDO_PART).await, stopped) {
                 // In SQLite, a trigger or a constraint can roll the whole transaction back, and the savepoint with it.
-                (Err(undoing), Stopped::Database(error)) if undoing.code().as_deref() == Some("1") => {
+                (Err(undoing), Stopped::Database(error)) if undoing.code().as_deref() == Some(SQLITE_ERROR) => {
                     return Err(Failure::Undone(error.to_string()));
                 }
                 (undone, _) => undone?,
