@@ -6,12 +6,13 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use steadfast::Key;
-use steadfast_queue::internal::{Filter, MAX_PAYLOAD, Operator, State};
-use steadfast_queue::{Error, Job, Queue};
+use steadfast_queue::internal::MAX_PAYLOAD;
+use steadfast_queue::{Error, Filter, Job, Operator, Queue, State};
 
 use crate::config::flag;
 use crate::exit::Exit;
-use crate::output::{dated, records, say, say_json};
+use crate::job_json;
+use crate::output::{records, say, say_json};
 use crate::store_flags::StoreFlags;
 
 const COLUMNS: &[&str] = &["id", "state", "attempt_count", "status", "destination", "url", "created_at", "reason"];
@@ -125,7 +126,9 @@ struct NewJob {
 
 impl Which {
     fn filter(self, state: Option<State>) -> Filter {
-        Filter { state, id: self.id, destination: self.destination, status: self.status }
+        Filter::with(|it| {
+            (it.state, it.id, it.destination, it.status) = (state, self.id, self.destination, self.status)
+        })
     }
 }
 
@@ -136,8 +139,7 @@ pub(crate) async fn run(Flags { action, store: flags, json }: Flags) -> Result<(
         let id = add(job, &declared, &flags).await?.to_string();
         return report(json!({ "id": id }), id);
     }
-    let store = flags.open().await?;
-    let operator = Operator(&store);
+    let operator = Operator::from(flags.open().await?);
     let known = async |queue: String| match declared.iter().any(|it| it.name == queue)
         || operator.counts().await?.contains_key(&queue)
     {
@@ -178,16 +180,12 @@ pub(crate) async fn run(Flags { action, store: flags, json }: Flags) -> Result<(
             report(json!({ "queues": rows }), records(&columns, &rows))
         }
         Action::List { queue: Some(queue), state, which, limit, after } => {
-            let page = dated(&operator.list(&known(queue).await?, &which.filter(state), after, limit).await?);
+            let page = job_json::page(&operator.list(&known(queue).await?, &which.filter(state), after, limit).await?);
             report(page.clone(), crate::output::page(COLUMNS, &page, "jobs"))
         }
         Action::Show { id } => {
-            let job = dated(
-                &operator
-                    .show(id)
-                    .await?
-                    .ok_or(Exit::failure("there is no such job; a finished one is deleted after keep_done"))?,
-            );
+            let job = operator.job(id).await?.as_ref().map(job_json::details);
+            let job = job.ok_or(Exit::failure("there is no such job; a finished one is deleted after keep_done"))?;
             let fields = job.as_object().into_iter().flatten().filter(|(name, _)| *name != "attempts");
             let fields = records(
                 &["field", "value"],
@@ -195,22 +193,44 @@ pub(crate) async fn run(Flags { action, store: flags, json }: Flags) -> Result<(
             );
             report(job.clone(), format!("{fields}\n\n{}", records(&["ended_at", "status", "answer"], &job["attempts"])))
         }
-        Action::Redrive { queue, which, new_key, dry_run } => changed(
-            "redriven",
-            operator.redrive(&known(queue).await?, &which.filter(None), new_key, dry_run).await?,
-            dry_run,
-        ),
+        Action::Redrive { queue, which, new_key, dry_run } => {
+            let dead = which.filter(Some(State::Dead));
+            changed("redriven", redrive(&operator, &known(queue).await?, &dead, new_key, dry_run).await?, dry_run)
+        }
         Action::Purge { state: State::Running, .. } => {
             Err(Exit::usage("a running job cannot be purged; pause its queue and let it end"))
         }
         Action::Purge { queue, state, which, dry_run } => {
-            changed("purged", operator.purge(&known(queue).await?, &which.filter(Some(state)), dry_run).await?, dry_run)
+            let (queue, filter) = (known(queue).await?, which.filter(Some(state)));
+            let count =
+                if dry_run { operator.count(&queue, &filter).await } else { operator.purge(&queue, &filter).await };
+            changed("purged", count?, dry_run)
         }
         Action::Pause { ref queue } | Action::Resume { ref queue } => {
             let paused = matches!(action, Action::Pause { .. });
-            operator.pause(&known(queue.clone()).await?, paused).await?;
+            let queue = known(queue.clone()).await?;
+            if paused {
+                operator.pause(&queue).await?
+            } else {
+                operator.resume(&queue).await?
+            }
             report(json!({ "paused": paused }), if paused { "paused" } else { "resumed" }.into())
         }
+    }
+}
+
+/// A redrive with the options that the command and the admin route share.
+pub(crate) async fn redrive(
+    operator: &Operator,
+    queue: &str,
+    dead: &Filter,
+    new_key: bool,
+    dry_run: bool,
+) -> Result<usize, Error> {
+    match (dry_run, new_key) {
+        (true, _) => operator.count(queue, dead).await,
+        (false, true) => operator.redrive_with_new_keys(queue, dead).await,
+        (false, false) => operator.redrive(queue, dead).await,
     }
 }
 

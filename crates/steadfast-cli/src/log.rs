@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Subscriber, callsite};
+use tracing::{Event, Level, Metadata, Subscriber, callsite};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -29,12 +29,18 @@ pub(crate) fn start() -> Result<WorkerGuard, Exit> {
     let level = level.map_err(|_| Exit::usage("STEADFAST_LOG is not a level; use off, error, warn or info"))?;
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(4096).finish(std::io::stderr());
     tracing_subscriber::registry()
-        // Other crates' events can hold URLs and payloads.
-        .with(Targets::new().with_target("steadfast", level))
+        .with(filter_fn(move |metadata| *metadata.level() <= level && is_shown(metadata)).with_max_level_hint(level))
         .with(RateLimit::default())
         .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(writer))
         .try_init()?;
     Ok(guard)
+}
+
+/// Other crates' events can hold URLs and payloads. The OpenTelemetry SDK's warnings are of a wrong sampler or a full
+/// queue, and its errors repeat our own. The libraries' spans would cost each call time, and no line shows them.
+fn is_shown(metadata: &Metadata<'_>) -> bool {
+    let is_sdk_warning = metadata.target() == "opentelemetry_sdk" && *metadata.level() == Level::WARN;
+    metadata.is_event() && (metadata.target().starts_with("steadfast") || is_sdk_warning)
 }
 
 #[derive(Default)]
@@ -48,7 +54,7 @@ struct Allowance {
 impl<S: Subscriber> Layer<S> for RateLimit {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         // The binary's own events, such as the line for each route, do not come in floods.
-        if event.metadata().target() != "steadfast" {
+        if event.metadata().target() == ONCE {
             return true;
         }
         let mut dependency = Dependency::default();

@@ -1,12 +1,14 @@
 //! The `steadfast` binary.
 
 mod admin;
+mod admin_client;
 mod check;
 mod config;
 mod demo;
 mod destinations;
 mod exit;
 mod init;
+mod job_json;
 mod jobs;
 mod keys;
 mod log;
@@ -21,6 +23,9 @@ mod simulate;
 mod sinks;
 mod store_flags;
 mod system;
+mod tail;
+mod telemetry;
+mod timeline;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -57,6 +62,14 @@ enum Command {
         file: File,
         #[command(flatten)]
         flags: reload::Flags,
+    },
+    /// Show the running process's recent calls that were retried or held, or that failed, each as a timeline
+    #[command(after_help = "Example:\n  steadfast tail --follow --route payments")]
+    Tail {
+        #[command(flatten)]
+        file: File,
+        #[command(flatten)]
+        flags: tail::Flags,
     },
     /// Validate the file, show what it does at worst, and warn of risky settings
     #[command(after_help = "Example:\n  steadfast check steadfast.toml --json")]
@@ -116,6 +129,11 @@ impl File {
     fn path(self) -> PathBuf {
         self.file.or(self.config).unwrap_or_else(|| config::DEFAULT_FILE.into())
     }
+
+    /// The file that was named, or the default one if it exists.
+    fn if_any(self) -> Option<PathBuf> {
+        self.file.or(self.config).or_else(|| Some(PathBuf::from(config::DEFAULT_FILE)).filter(|file| file.exists()))
+    }
 }
 
 fn main() -> ExitCode {
@@ -131,6 +149,7 @@ fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Init(file) => init::write(&file.path()),
         Command::Run(file) => run::serve(Config::load_to_run(&file.path())?),
         Command::Reload { file, flags } => runtime::block_on(reload::run(&file.path(), flags)),
+        Command::Tail { file, flags } => runtime::block_on(tail::run(file.if_any().as_deref(), flags)),
         Command::Check { file, json, sample } => check::report(&Config::load_to_run(&file.path())?, json, sample),
         Command::Migrate(flags) => runtime::block_on(migrate::run(flags)),
         Command::Jobs(flags) => runtime::block_on(jobs::run(*flags)),

@@ -10,10 +10,21 @@ use crate::exit::Exit;
 
 /// Prints a line. A reader that has gone, as `head` does, is no error.
 pub(crate) fn say(text: impl Display) -> Result<(), Exit> {
+    say_if_read(text).map(drop)
+}
+
+/// As [`say`], and tells whether the reader is still there.
+pub(crate) fn say_if_read(text: impl Display) -> Result<bool, Exit> {
     match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(error.into()),
     }
+}
+
+/// Prints a line on standard error, beside the results.
+pub(crate) fn remark(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{text}");
 }
 
 pub(crate) fn say_json(value: &impl serde::Serialize) -> Result<(), Exit> {

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 use steadfast_kafka::internal::Sink;
-use steadfast_proxy::{OpenFiles, Route, Workers};
+use steadfast_proxy::{OpenFiles, Recorder, Route, Workers};
 use steadfast_queue::internal::Handle;
 use steadfast_store::internal::Store;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::exit::Exit;
+use crate::telemetry::SpanCounts;
 
 /// Asks for a reload, and takes its outcome.
 pub(crate) type ReloadRequest = oneshot::Sender<Result<Changes, Exit>>;
@@ -25,6 +26,9 @@ pub(crate) struct Overview {
     pub(crate) reload_requests: mpsc::Sender<ReloadRequest>,
     pub(crate) workers: Arc<Workers>,
     pub(crate) files: Arc<OpenFiles>,
+    pub(crate) recorder: Arc<Recorder>,
+    /// There are none while tracing is off.
+    pub(crate) spans: Option<Arc<SpanCounts>>,
 }
 
 impl Overview {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use steadfast::{InvalidSetting, Settings};
 use steadfast_http::{RetryWrites, Rules};
-use steadfast_proxy::{OutboundSettings, Protocol, TlsFiles, UpstreamSettings};
+use steadfast_proxy::{LoggedCalls, OutboundSettings, Protocol, UpstreamSettings};
 
 use crate::config::{self, Admin, Config, Place, Placed, Size, Statuses, flag};
 use crate::exit::Exit;
@@ -20,12 +20,18 @@ pub(crate) struct Flags {
     /// Where clients connect
     #[arg(long, value_name = "ADDR", default_value = config::DEFAULT_LISTEN, value_parser = flag::<SocketAddr>)]
     listen: SocketAddr,
-    /// Serve the dashboard, /healthz, /metrics and /v1/status here [default: off]
+    /// Serve the dashboard, /healthz, /metrics and what `steadfast tail` reads here [default: off]
     #[arg(long, value_name = "ADDR", value_parser = flag::<SocketAddr>)]
     admin: Option<SocketAddr>,
     /// Guards the admin listener; needed on any address but loopback
     #[arg(long, value_name = "TOKEN", env = "STEADFAST_ADMIN_TOKEN", hide_env_values = true)]
     admin_token: Option<String>,
+    /// Print a line of JSON for each of these calls: off, troubled (retried, held or failed) or all [default: off]
+    #[arg(long, value_name = "CALLS", value_parser = flag::<LoggedCalls>)]
+    access_log: Option<LoggedCalls>,
+    /// Whether spans, the access log and `steadfast tail` show the paths of requests [default: true]
+    #[arg(long, value_name = "BOOL", value_parser = flag::<bool>)]
+    record_paths: Option<bool>,
     /// The most attempts per call [default: 3]
     #[arg(long, value_name = "N")]
     attempts: Option<u32>,
@@ -89,7 +95,7 @@ impl Flags {
         let mut upstream = UpstreamSettings::new(origins.collect::<Result<_, _>>()?);
         set(&mut upstream.idle_timeout, self.idle_timeout);
         set(&mut upstream.protocol, self.protocol);
-        upstream.tls = TlsFiles { ca: self.ca, identity: self.cert.zip(self.key) };
+        (upstream.tls.ca, upstream.tls.identity) = (self.ca, self.cert.zip(self.key));
         upstream.validate().map_err(|error| match error.setting {
             "tls" => Exit::usage(format!("TLS {}", error.problem)),
             _ => wrong(error),
@@ -123,6 +129,8 @@ impl Flags {
         config.admin = admin.map(|value| Placed { value, place: Place::flag("--admin") });
         config.outbound.push(Placed { value: route, place: Place::flag("--listen") });
         set(&mut config.drain, self.drain);
+        set(&mut config.records.access_log, self.access_log);
+        set(&mut config.records.paths, self.record_paths);
         Ok(config)
     }
 }

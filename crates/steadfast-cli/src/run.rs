@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::future::{OptionFuture, join};
+
 use crate::config::Config;
 use crate::exit::Exit;
 use crate::log::{self, ONCE};
@@ -9,15 +11,19 @@ use crate::output::spell;
 use crate::overview::Changes;
 use crate::runtime::{StopSignals, block_on, hangups};
 use crate::system::{Plan, System};
+use crate::telemetry::Tracing;
 
 /// The time for reading the file and all the files that it names.
 const READ_TIME: Duration = Duration::from_secs(30);
+/// The time after the drain in which the last spans and lines of the access log may be written.
+const FLUSH_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) fn serve(config: Config) -> Result<(), Exit> {
     let _logging = log::start()?;
     block_on(async {
         let (mut stop, mut hangups) = (StopSignals::listen()?, hangups()?);
-        let (mut system, mut requests) = System::start(&config).await?;
+        let tracing = Tracing::start();
+        let (mut system, mut requests) = System::start(&config, tracing.clone()).await?;
         tracing::info!(target: ONCE, "ready");
         loop {
             let requester = tokio::select! {
@@ -44,6 +50,12 @@ pub(crate) fn serve(config: Config) -> Result<(), Exit> {
             () = system.drain() => tracing::info!(target: ONCE, "drained"),
             () = tokio::time::sleep(time) => tracing::warn!(target: ONCE, "the drain time is over; ending what is left"),
             () = stop.next() => tracing::warn!(target: ONCE, "signalled again; ending what is left"),
+        }
+        let spans = OptionFuture::from(tracing.map(|tracing| tracing.flush(FLUSH_TIME)));
+        let lines = tokio::time::timeout(FLUSH_TIME, system.overview.recorder.flush());
+        tokio::select! {
+            _ = join(spans, lines) => {}
+            () = stop.next() => {}
         }
         Ok(())
     })

@@ -47,6 +47,9 @@ pub trait Transport<B> {
         None
     }
 
+    /// Hears what the call does after each attempt has begun.
+    fn hear(&self, _progress: Progress<'_, Response<Self::Body>, Self::Error>) {}
+
     /// Whether it follows redirects by itself, so that a refusal may come after a write that has done its work.
     fn may_follow_redirects(&self) -> bool {
         false
@@ -56,6 +59,18 @@ pub trait Transport<B> {
     fn is_used_up(&self) -> bool {
         false
     }
+}
+
+/// What a call has just done.
+pub enum Progress<'a, A, E> {
+    /// Its attempt got this answer.
+    Answered(&'a A),
+    /// Its attempt got none, with the transport's error if that is the cause.
+    Failed(Failure, Option<&'a E>),
+    /// It waits before a retry.
+    BackingOff,
+    /// It waits in a hold, or still does.
+    Held,
 }
 
 /// One HTTP call over a transport.
@@ -78,6 +93,8 @@ pub struct Concluded<B, A, E> {
     pub unanswered: Option<Ending<E>>,
     /// Why the last attempt got no answer.
     pub failure: Option<Failure>,
+    /// Why the call stopped, unless it succeeded.
+    pub stop: Option<Stop>,
     /// The request body, which may still be flowing.
     pub upload: Upload<B>,
 }
@@ -156,6 +173,7 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
         let failure = match output {
             Some(Ok(response)) => {
                 self.failure = None;
+                self.transport.hear(Progress::Answered(response));
                 return self.exchange.judge(
                     response.status(),
                     response.headers(),
@@ -167,6 +185,8 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
             None if self.upload.awaits_caller() && !self.exchange.caller_has_given_up() => Failure::UploadStalled,
             None => Failure::Timeout,
         };
+        let error = output.and_then(|output| output.as_ref().err()).filter(|_| failure != Failure::UploadBroke);
+        self.transport.hear(Progress::Failed(failure, error));
         let mut verdict = self.failure.insert(failure).verdict();
         verdict.did_no_work &= !self.transport.may_follow_redirects();
         // An upstream may well hang up on a caller that is slow to send.
@@ -181,13 +201,19 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
         }
     }
 
+    fn will_retry(&mut self, _: Option<&Self::Output>, _: u32, delay: Duration) {
+        if !delay.is_zero() {
+            self.transport.hear(Progress::BackingOff);
+        }
+    }
+
     fn finish(&mut self, mut ending: Ending<Self::Output>) -> Self::Result {
         self.upload.keep_no_more();
-        let (upload, failure) = (std::mem::take(&mut self.upload), self.failure);
+        let (upload, failure, stop) = (std::mem::take(&mut self.upload), self.failure, ending.stop);
         let error = match ending.output.take() {
             Some(Ok(mut response)) => {
                 self.exchange.conclude(response.headers_mut(), &ending, None);
-                return Concluded { response: response.map(Answer::passed), unanswered: None, failure, upload };
+                return Concluded { response: response.map(Answer::passed), unanswered: None, failure, stop, upload };
             }
             other => other.and_then(Result::err),
         };
@@ -198,7 +224,7 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
         };
         let mut response = problem.response(self.exchange.grpc);
         self.exchange.conclude(response.headers_mut(), &ending, Some(problem.name));
-        Concluded { response, unanswered: Some(ending.with_output(error)), failure, upload }
+        Concluded { response, unanswered: Some(ending.with_output(error)), failure, stop, upload }
     }
 
     fn cause(&self, output: &Self::Output) -> String {
@@ -229,6 +255,7 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
     }
 
     fn keep_waiting(&mut self, cx: &mut Context<'_>) -> Result<(), Stop> {
+        self.transport.hear(Progress::Held);
         self.upload.read_ahead(cx).map_err(|unkept| match unkept {
             Unkept::NoMemory => Stop::HoldFull,
             Unkept::Broke => {

@@ -32,12 +32,12 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
 }
 
 /// The error code of a trailers-only answer. A code in real trailers comes after the answer has been passed on.
-pub(crate) fn error_code(headers: &HeaderMap) -> Option<u8> {
+pub fn error_code(headers: &HeaderMap) -> Option<u8> {
     text(headers, &STATUS)?.parse().ok().filter(|&code| code != 0)
 }
 
 /// Whether a code is the counterpart of a 5xx.
-pub(crate) fn is_server_error(code: u8) -> bool {
+pub fn is_server_error(code: u8) -> bool {
     matches!(code, UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS)
 }
 

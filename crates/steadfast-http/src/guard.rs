@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue, Request, Response};
-use steadfast::Stop;
 use steadfast::internal::{GuardSize, Rejection};
+use steadfast::{Measured, Metrics, Stop};
 use tokio::time::Instant;
 
 use crate::caller_times::CallerTimes;
@@ -50,6 +50,28 @@ pub struct GuardSnapshot {
     pub expired: u64,
     /// The requests of the last 10 s whose retry count was 0, 1, 2, and more.
     pub retry_counts: [u64; 4],
+}
+
+impl Measured for GuardSnapshot {
+    fn write_metrics(&self, name: &str, page: &mut Metrics) {
+        let route = ("route", name);
+        page.counter("inbound_admitted", "Requests that the guard let through", &[route], self.admitted);
+        for (reason, count) in [("busy", self.busy), ("overloaded", self.overloaded), ("expired", self.expired)] {
+            page.counter(
+                "inbound_rejected",
+                "Requests that the guard turned away",
+                &[route, ("reason", reason)],
+                count,
+            );
+        }
+        page.gauge("inbound_in_flight", "Requests under way", &[route], self.in_flight.into());
+        page.gauge("inbound_limit", "The guard's present limit", &[route], self.limit.into());
+        page.gauge("inbound_waiting", "Requests that wait for their turn at the guard", &[route], self.waiting.into());
+        for (retry_count, count) in ["0", "1", "2", "3+"].into_iter().zip(self.retry_counts) {
+            let labels = [route, ("retry_count", retry_count)];
+            page.gauge("inbound_recent_requests", "Requests in the last 10 s", &labels, count as f64);
+        }
+    }
 }
 
 /// A request that may go on once its slot says that it is its turn.

@@ -103,6 +103,7 @@ pub use replay::Replay;
 pub use rules::{RetryWrites, Rules};
 #[cfg(feature = "tower")]
 pub use server_layer::{Guarded, GuardedBody};
+pub use tls_files::TlsFiles;
 
 /// Any error that a body or a service can give.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -111,7 +112,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::buffer::{Buffered, End, buffer, buffer_answer, keep_if_room};
-    pub use crate::call::{Concluded, HttpCall, Transport};
+    pub use crate::call::{Concluded, HttpCall, Progress, Transport};
     pub use crate::caller_times::CallerTimes;
     #[cfg(all(feature = "internal-client", feature = "internal-tls"))]
     pub use crate::client_error::is_bad_certificate;
@@ -119,18 +120,20 @@ pub mod internal {
     pub use crate::client_error::{is_going_away, is_stream_reset, is_unprocessed};
     pub use crate::exchange::{explain, mark_dont_retry};
     pub use crate::failure::{Failure, causes, in_words, is_shortage};
-    pub use crate::grpc::{is_grpc, status_of, unavailable_trailers};
+    pub use crate::grpc::{
+        error_code as grpc_error_code, is_grpc, is_server_error as is_grpc_server_error, status_of,
+        unavailable_trailers,
+    };
     pub use crate::guard::{Admitted, NoWork, is_server_error, pass_up};
     pub use crate::header_values::{has, items, text};
     pub use crate::headers::*;
     pub use crate::holding::Holding;
     pub use crate::kept_bodies::kept_body_bytes;
-    pub use crate::problem::Problem;
+    pub use crate::problem::{OwnError, Problem};
     pub use crate::replay::Upload;
     #[cfg(feature = "reqwest")]
     pub use crate::reqwest_layer::reqwest_failure;
     pub use crate::slot::Slot;
-    pub use crate::tls_files::TlsFiles;
     #[cfg(feature = "internal-tls")]
     pub use crate::{tls::TlsError, tls_verifier::Leniency, tls_watch::TlsWatch};
 }

@@ -48,7 +48,7 @@ impl Middleware {
         Self { follows_no_redirects: true, ..self }
     }
 
-    /// Each origin's counters and state, for metrics.
+    /// Each origin's counters and state, for [`Metrics`](steadfast::Metrics).
     pub fn snapshots(&self) -> Vec<(String, Snapshot)> {
         self.origins.lock().policies.iter().map(|(origin, (policy, _))| (origin.clone(), policy.snapshot())).collect()
     }

@@ -18,6 +18,17 @@ pub struct Problem {
     pub name: &'static str,
     /// What happened and what to do, for people. It holds nothing secret.
     pub detail: Cow<'static, str>,
+    /// Why its call was not admitted, if that is the problem.
+    stop: Option<Stop>,
+}
+
+/// In the extensions of a response that steadfast made of a [`Problem`].
+#[derive(Clone, Copy, Debug)]
+pub struct OwnError {
+    /// The problem's name.
+    pub name: &'static str,
+    /// Why its call was not admitted, if that is the problem.
+    pub stop: Option<Stop>,
 }
 
 impl Problem {
@@ -27,12 +38,13 @@ impl Problem {
             status: StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
             name,
             detail: detail.into(),
+            stop: None,
         }
     }
 
     /// Why a call was stopped before its first attempt.
     pub fn not_admitted(stop: Stop) -> Self {
-        match stop {
+        let problem = match stop {
             Stop::Deadline => {
                 Self::new(504, "http_response_timeout", "the caller's deadline had passed; nothing was done")
             }
@@ -54,13 +66,15 @@ impl Problem {
                 "destination_unavailable",
                 "the upstream is failing and its breaker is open; nothing was sent",
             ),
-        }
+        };
+        Self { stop: Some(stop), ..problem }
     }
 
     /// The answer.
     pub fn response<B>(&self, grpc: bool) -> Response<Answer<B>> {
+        let mut response = Response::new(Answer::own(Bytes::new()));
+        response.extensions_mut().insert(OwnError { name: self.name, stop: self.stop });
         if grpc {
-            let mut response = Response::new(Answer::own(Bytes::new()));
             let headers = response.headers_mut();
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
             headers.insert(grpc::STATUS, u16::from(grpc::code_for(self.status)).into());
@@ -73,7 +87,7 @@ impl Problem {
             "status": self.status.as_u16(),
             "detail": self.detail,
         });
-        let mut response = Response::new(Answer::own(format!("{body}\n").into()));
+        *response.body_mut() = Answer::own(format!("{body}\n").into());
         *response.status_mut() = self.status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         response

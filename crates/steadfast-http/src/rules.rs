@@ -59,7 +59,7 @@ impl Rules {
         rules.validate().map(|()| rules)
     }
 
-    #[doc(hidden)]
+    /// Checks the values, as [`with`](Self::with) does.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         for (setting, statuses) in [("retry_on", &self.retry_on), ("refused_on", &self.refused_on)] {
             if let Some(status) = statuses.iter().find(|status| !(400..600).contains(*status)) {

@@ -6,8 +6,8 @@ use std::task::{self, Poll, ready};
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{Method, Request, Response, Version};
 use pin_project_lite::pin_project;
+use steadfast::internal::Scoped;
 use steadfast::{Context, Stop};
-use tokio::task::futures::TaskLocalFuture;
 use tokio::time::Instant;
 use tower::{Layer, Service};
 
@@ -53,7 +53,7 @@ impl<S: Service<Request<B>, Response = Response<A>>, B, A> Service<Request<B>> f
                 // The end of the body cannot be seen from here, so a time that starts there is left out if it is far off.
                 let is_near = times.after_body.is_some() && is_short(declared_length(&request));
                 let context = Context::new(if is_near { times.deadline_if_body_ends() } else { times.deadline });
-                let handler = context.clone().scoped(context.clone().enter(|| self.inner.call(request)));
+                let handler = Scoped::new(context.clone(), context.clone().enter(|| self.inner.call(request)));
                 let awaits_turn = slot.had_to_wait();
                 Answering { handler: Some(handler), context, grpc, awaits_turn, slot: Some(slot), rejection: None }
             }
@@ -73,7 +73,7 @@ pin_project! {
     /// The future of a [`Guarded`] service.
     pub struct Answering<F, A> {
         #[pin]
-        handler: Option<TaskLocalFuture<Context, F>>,
+        handler: Option<Scoped<F>>,
         context: Context,
         grpc: bool,
         awaits_turn: bool,

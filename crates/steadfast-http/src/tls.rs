@@ -38,6 +38,7 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
+#[doc(hidden)]
 impl TlsFiles {
     /// The settings for calling others.
     pub fn client(&self) -> Result<ClientConfig, TlsError> {

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-/// Where the certificates are.
+/// Where the PEM files for TLS are. Start from the default, and set those that you have.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct TlsFiles {
     /// The only authorities to trust. Without it, a client trusts the system's, and a server asks for no certificate.
     pub ca: Option<PathBuf>,

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use steadfast::{Measured, Metrics};
+
 use crate::Refusal;
 
 #[derive(Clone, Copy)]
@@ -32,6 +34,15 @@ impl Snapshot {
     /// `store_error`.
     pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         NAMES.into_iter().zip(self.0)
+    }
+}
+
+impl Measured for Snapshot {
+    fn write_metrics(&self, name: &str, page: &mut Metrics) {
+        for (outcome, count) in self.outcomes() {
+            let labels = [("route", name), ("outcome", outcome)];
+            page.counter("keyed_requests", "Requests that had or needed a key", &labels, count);
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keys in the application's own transaction.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,9 @@ pub enum OnceError<E> {
     /// The result could not be turned into JSON, and was rolled back; or a stored one could not be read as this type.
     #[error("the result does not convert to or from JSON: {0}")]
     Json(#[from] serde_json::Error),
+    /// The result was over [`max_result`](Settings::max_result). Its transaction was rolled back, and the key is free.
+    #[error("the result is over max_result as JSON, so it was rolled back; give back an id, or raise max_result")]
+    TooLarge,
     /// It was neither run nor replayed, or could not commit.
     #[error(transparent)]
     Refused(#[from] Refusal),
@@ -88,7 +92,10 @@ impl<DB: Database> Keys<DB> {
             Entry::Done(stored) => return Ok(serde_json::from_slice(&stored.body.unwrap_or_default())?),
         };
         let result = operation(&mut open.0).await.map_err(OnceError::Failed)?;
-        let stored = Stored { body: Some(serde_json::to_vec(&result)?), ..Stored::default() };
+        let mut json = BoundedBytes { bytes: Vec::new(), limit: self.ledger.settings.max_result };
+        serde_json::to_writer(&mut json, &result)
+            .map_err(|error| if error.is_io() { OnceError::TooLarge } else { error.into() })?;
+        let stored = Stored { body: Some(json.bytes), ..Stored::default() };
         self.commit(open, &claim, stored).await.map_err(|error| self.ledger.counters.refused(error.into()))?;
         Ok(result)
     }
@@ -120,6 +127,23 @@ impl<DB: Database> Keys<DB> {
         let (store, values) = (&self.ledger.store, claim.completing_own(self.ledger.settings.ttl, result));
         Store::in_time(DB::conn(&mut tx).run(COMPLETE_OWN, values)).await.inspect_err(|error| store.notice(error))?;
         store.commit(tx).await
+    }
+}
+
+/// Refuses the write that would take it past its limit.
+struct BoundedBytes {
+    bytes: Vec<u8>,
+    limit: usize,
+}
+
+impl io::Write for BoundedBytes {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let fits = bytes.len() <= self.limit - self.bytes.len();
+        if fits { self.bytes.write(bytes) } else { Err(io::ErrorKind::FileTooLarge.into()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -56,7 +56,7 @@ pub use layer::{Idempotency, Idempotent};
 pub use refusal::Refusal;
 pub use settings::{Scope, Settings};
 pub use steadfast::Key;
-pub use steadfast_store::{Database, Error as StoreError, migrate};
+pub use steadfast_store::{Database, Error as StoreError, migrate, sqlx};
 #[cfg(feature = "axum")]
 pub use tx::Tx;
 

@@ -9,6 +9,8 @@ use http::request::Parts;
 use steadfast::InvalidSetting;
 
 const MAX_BODY: usize = 256 << 20;
+/// Neither database stores a larger value.
+const MAX_RESULT: usize = 1_000_000_000;
 
 /// The time for a keyed request's body to arrive, and for its answer's body to be made.
 #[cfg(feature = "axum")]
@@ -30,6 +32,8 @@ pub struct Settings {
     pub release_on: Vec<u16>,
     /// The most bytes in a keyed request's body, and in an answer that can be replayed. Default: 1 MiB.
     pub max_body: usize,
+    /// The most bytes in the JSON of a [`Keys::once`](crate::Keys::once) result. Default: 64 MiB.
+    pub max_result: usize,
 }
 
 impl Default for Settings {
@@ -42,12 +46,13 @@ impl Default for Settings {
             wait,
             release_on: vec![401, 403, 408, 429],
             max_body: 1 << 20,
+            max_result: 64 << 20,
         }
     }
 }
 
 impl Settings {
-    #[doc(hidden)]
+    /// Checks the values, as [`Keys::with`](crate::Keys::with) does.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let (setting, problem) = if self.ttl < Duration::from_millis(1) {
             ("ttl", "is 0, so nothing would be replayed; use a time longer than callers retry for")
@@ -59,6 +64,8 @@ impl Settings {
             ("release_on", "has a status that is no error; use statuses from 400 to 599")
         } else if !(1..=MAX_BODY).contains(&self.max_body) {
             ("max_body", "is out of range; use a size from 1 byte to 256MiB")
+        } else if !(1..=MAX_RESULT).contains(&self.max_result) {
+            ("max_result", "is out of range; use a size from 1 byte to 1GB")
         } else {
             return Ok(());
         };

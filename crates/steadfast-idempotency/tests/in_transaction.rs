@@ -24,7 +24,7 @@ on_both!(
     a_stalled_upload_holds_no_transaction,
     an_expired_key_is_free_and_is_deleted,
     keyed_writes_get_503_while_the_database_is_away,
-    the_plain_function_runs_once_and_frees_the_key_on_an_error
+    the_plain_function_runs_once_and_frees_the_key_on_an_error_or_too_large_a_result
 );
 
 /// Writes a row, and then does as its path says.
@@ -188,9 +188,9 @@ async fn keyed_writes_get_503_while_the_database_is_away(db: Db) {
     assert_eq!(effects(&db).await, 1);
 }
 
-async fn the_plain_function_runs_once_and_frees_the_key_on_an_error(db: Db) {
+async fn the_plain_function_runs_once_and_frees_the_key_on_an_error_or_too_large_a_result(db: Db) {
     async fn on<DB: Database>(pool: Pool<DB>) {
-        let (keys, key) = (Keys::new(pool), "k".parse().unwrap());
+        let (keys, key) = (Keys::new(pool).with(|it| it.max_result = 2).unwrap(), "k".parse().unwrap());
         let run = async |request: &[u8], result: Result<u32, &'static str>| {
             let operation = async |tx: &mut DB::Connection| {
                 DB::conn(tx).script(sql!("INSERT INTO effects VALUES (1)")).await.unwrap();
@@ -199,8 +199,9 @@ async fn the_plain_function_runs_once_and_frees_the_key_on_an_error(db: Db) {
             keys.once("7", &key, request, operation).await
         };
         assert!(matches!(run(b"hat", Err("no")).await, Err(OnceError::Failed("no"))));
-        let results = futures_util::future::join_all((1..50).map(|n| run(b"hat", Ok(n)))).await;
-        assert!(results.iter().all(|result| matches!(result, Ok(1))));
+        assert!(matches!(run(b"hat", Ok(100)).await, Err(OnceError::TooLarge)));
+        let results = futures_util::future::join_all((10..60).map(|n| run(b"hat", Ok(n)))).await;
+        assert!(results.iter().all(|result| matches!(result, Ok(10))));
         assert!(matches!(run(b"cap", Ok(2)).await, Err(OnceError::Refused(Refusal::Reused))));
     }
     db.execute("CREATE TABLE effects (n INT)").await;

@@ -10,11 +10,11 @@ use rdkafka::message::{BorrowedMessage, Headers};
 
 use crate::live::Tally;
 
-/// One record of the topic.
+/// One record of the topic. [`Batch::new`] shows how to make one for a test.
 #[derive(Clone)]
 pub struct Message(pub(crate) Arc<Record>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Record {
     pub(crate) partition: i32,
     pub(crate) offset: i64,
@@ -25,6 +25,45 @@ pub(crate) struct Record {
 }
 
 impl Message {
+    /// A message with this value, at offset 0 of partition 0.
+    pub fn new(value: impl Into<Vec<u8>>) -> Self {
+        Self::tombstone().with(|record| record.value = Some(value.into()))
+    }
+
+    /// A message with no value, at offset 0 of partition 0.
+    pub fn tombstone() -> Self {
+        Self(Arc::default())
+    }
+
+    /// The same at this offset of this partition.
+    #[must_use]
+    pub fn with_position(self, partition: i32, offset: i64) -> Self {
+        self.with(|record| (record.partition, record.offset) = (partition, offset))
+    }
+
+    /// The same with this key.
+    #[must_use]
+    pub fn with_key(self, key: impl Into<Vec<u8>>) -> Self {
+        self.with(|record| record.key = Some(key.into()))
+    }
+
+    /// The same with one more header.
+    #[must_use]
+    pub fn with_header(self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        self.with(|record| record.headers.push((name.into(), Some(value.into()))))
+    }
+
+    /// The same with this timestamp, in Unix milliseconds.
+    #[must_use]
+    pub fn with_timestamp(self, timestamp: i64) -> Self {
+        self.with(|record| record.timestamp = Some(timestamp))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Record)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
     pub(crate) fn copy_of(message: &BorrowedMessage<'_>) -> Self {
         let headers = message.headers().into_iter().flat_map(|headers| {
             // rdkafka panics on a name that is not UTF-8. Nothing could ask for such a header, so it is left out.
@@ -44,7 +83,7 @@ impl Message {
 
     #[cfg(test)]
     pub(crate) fn at(offset: i64) -> Self {
-        Self(Arc::new(Record { offset, ..Record::default() }))
+        Self::tombstone().with_position(0, offset)
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -106,8 +145,25 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(crate) fn of(messages: Vec<Message>) -> Self {
-        Self { messages, rejected: Mutex::default(), tally: Mutex::default() }
+    /// A batch of these messages, to test a handler with.
+    ///
+    /// ```
+    /// use steadfast_kafka::{Batch, Message};
+    ///
+    /// let pulse = Message::new("72").with_key("bed-1").with_header("unit", "bpm").with_timestamp(1000);
+    /// let batch = Batch::new([pulse, Message::new("fast").with_position(0, 1)]);
+    /// for message in batch.messages() {
+    ///     if let Err(error) = message.json::<u32>() {
+    ///         batch.reject(message, error);
+    ///     }
+    /// }
+    /// assert!(matches!(&batch.rejected()[..], [(message, _)] if message.offset() == 1));
+    /// # let first = &batch.messages()[0];
+    /// # assert_eq!((first.key(), first.header("unit")), (Some(&b"bed-1"[..]), Some(&b"bpm"[..])));
+    /// # assert_eq!(first.timestamp(), Some(1000));
+    /// ```
+    pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
+        Self { messages: messages.into_iter().collect(), rejected: Mutex::default(), tally: Mutex::default() }
     }
 
     /// The messages. Those of one partition are in order.
@@ -119,6 +175,11 @@ impl Batch {
     pub fn reject(&self, message: &Message, reason: impl Display) {
         let reason = reason.to_string().chars().take(1024).collect::<String>().replace('\0', "\u{fffd}");
         self.rejected.lock().push((message.clone(), reason));
+    }
+
+    /// The messages that have been rejected so far, each with its reason.
+    pub fn rejected(&self) -> Vec<(Message, String)> {
+        self.rejected.lock().clone()
     }
 }
 

@@ -60,7 +60,7 @@ pub use consumer::{Consumer, Handling};
 pub use error::Error;
 pub use producer::publish;
 pub use settings::Settings;
-pub use steadfast_store::{Database, Error as StoreError, migrate};
+pub use steadfast_store::{Database, Error as StoreError, migrate, sqlx};
 
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]

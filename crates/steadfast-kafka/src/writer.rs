@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use steadfast::Policy;
 use steadfast::internal::timeout;
+use steadfast::{Context, Policy};
 use steadfast_store::internal::{Conn, Sql, Store};
 use steadfast_store::sql;
 use tokio::sync::{mpsc, oneshot};
@@ -80,7 +80,7 @@ impl Opened {
         conn.script(LIMIT_WAITS).await?;
         let advanced = offsets::advance(conn, &writer.settings, spans).await;
         let mut advance = advanced.inspect_err(|error| writer.store.notice(error))?;
-        Ok(Self { batch: Batch::of(std::mem::take(&mut advance.fresh)), advance })
+        Ok(Self { batch: Batch::new(std::mem::take(&mut advance.fresh)), advance })
     }
 
     /// Saves the rejected messages. Only the commit is then left.
@@ -141,8 +141,10 @@ impl Writer {
             };
             let progress = Mutex::new(Progress { parts: vec![(spans.clone(), None)], stored: Stored::default() });
             let mut is_stopping = false;
+            // A batch is tried again even if a call that its handler made has given up.
+            let write = |_| Context::default().scope(self.write_parts(to, &progress));
             let is_written = tokio::select! {
-                written = policy.idempotent(|_| self.write_parts(to, &progress)).when(|()| true) => written.is_ok(),
+                written = policy.idempotent(write).when(|()| true) => written.is_ok(),
                 () = async { shutdown.as_mut().await; is_stopping = true; sleep(GRACE).await } => false,
             };
             if !is_written || wrote.try_send((spans, progress.into_inner().stored)).is_err() || is_stopping {

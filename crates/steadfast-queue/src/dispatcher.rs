@@ -9,6 +9,7 @@ use steadfast_store::Error;
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::delivery::Deliver;
 use crate::handle::Handle;
@@ -136,19 +137,31 @@ impl Dispatcher {
                 .filter(|(hold, _)| abort.binary_search(hold).is_ok())
                 .for_each(|(_, task)| task.abort());
         }
-        let limit = self.handle.queue.longest_attempt();
         for (hold, claimed) in start {
-            let deliver = self.deliver.clone();
-            let task = self.tasks.spawn(async move {
-                match claimed {
-                    Ok(delivery) => timeout(limit, deliver(delivery))
-                        .await
-                        .unwrap_or_else(|_| Report::new(Ending::Unknown, "timed out")),
-                    Err(why) => Report::new(Ending::Unsendable, &why),
-                }
-            });
+            let task = self.tasks.spawn(attempt(self.handle.clone(), self.deliver.clone(), claimed));
             self.attempts.insert(task.id(), (hold, task));
         }
         self.handle.count(&stored);
     }
+}
+
+/// Makes one attempt in a span of its own, and times it.
+async fn attempt(handle: Arc<Handle>, deliver: Deliver, claimed: Claimed) -> Report {
+    let delivery = match claimed {
+        Ok(delivery) => delivery,
+        Err(why) => return Report::new(Ending::Unsendable, &why),
+    };
+    let span = tracing::info_span!(
+        target: "steadfast",
+        "job",
+        queue = handle.queue.name,
+        id = delivery.id(),
+        retry_count = delivery.retry_count(),
+        traceparent = delivery.traceparent(),
+    );
+    let (began, waited) = (Instant::now(), delivery.waited);
+    let delivering = timeout(handle.queue.longest_attempt(), async { deliver(delivery).await });
+    let report = delivering.instrument(span).await.unwrap_or_else(|_| Report::new(Ending::Unknown, "timed out"));
+    handle.time_attempt(began.elapsed(), (report.ending == Ending::Delivered).then_some(waited));
+    report
 }

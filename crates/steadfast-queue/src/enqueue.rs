@@ -1,4 +1,4 @@
-//! Adds a job to its queue, in an application's transaction or directly in the store.
+//! Adds jobs to their queues, in an application's transaction or directly in the store.
 
 use sqlx::Transaction;
 use steadfast_store::Database;
@@ -8,6 +8,10 @@ use crate::delivery::address::{NOWHERE, ONLY_ITS_OWN};
 use crate::storage::destinations::Destinations;
 use crate::storage::jobs;
 use crate::{Error, Job, Queue};
+
+/// The most jobs, and about the most bytes, that one statement inserts.
+const BULK_JOBS: usize = 1000;
+const BULK_BYTES: usize = 1 << 20;
 
 /// Adds a job in the application's own transaction, and gives its id. It is delivered if and when that commits.
 ///
@@ -35,6 +39,56 @@ where
     C: sqlx::Connection<Database: Database<Connection = C>>,
 {
     job.add_on::<C::Database>(connection).await
+}
+
+/// Adds many jobs in few statements, and gives their ids. Their order is kept, also for their ordering keys.
+///
+/// Pass a transaction as `&mut *tx`. Nothing is written if any job is wrong. After [`Error::KeyReused`] or an error of the
+/// database some may have been, so roll back.
+///
+/// ```
+/// # #[cfg(not(feature = "sqlite"))] fn main() {}
+/// # #[cfg(feature = "sqlite")]
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # use steadfast_queue::{Job, enqueue_all};
+/// # // Connections to one database in memory do not wait for each other's locks.
+/// # let pool = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await?;
+/// # steadfast_queue::migrate(&pool).await?;
+/// let jobs: Vec<Job> = (0..5000).map(|customer| Job::json("newsletter", &customer)).collect::<Result<_, _>>()?;
+/// let mut tx = pool.begin().await?;
+/// assert_eq!(enqueue_all(&mut *tx, &jobs).await?.len(), 5000);
+/// tx.commit().await?;
+/// # Ok(()) }
+/// ```
+pub async fn enqueue_all<C>(connection: &mut C, jobs: &[Job]) -> Result<Vec<i64>, Error>
+where
+    C: sqlx::Connection<Database: Database<Connection = C>>,
+{
+    for (index, job) in jobs.iter().enumerate() {
+        job.check(true).map_err(|error| match error {
+            Error::InvalidJob(problem) => Error::InvalidJob(format!("the job at index {index} is wrong: {problem}")),
+            other => other,
+        })?;
+    }
+    let (mut conn, mut ids) = (C::Database::conn(connection), Vec::with_capacity(jobs.len()));
+    while ids.len() < jobs.len() {
+        let rest = &jobs[ids.len()..];
+        match fitting_one_statement(rest) {
+            0 | 1 => ids.push(jobs::insert_on(&mut conn, &rest[0]).await?),
+            count => ids.extend(jobs::insert_many_on(&mut conn, &rest[..count]).await?),
+        }
+    }
+    Ok(ids)
+}
+
+/// How many of the first jobs fit in one statement.
+fn fitting_one_statement(jobs: &[Job]) -> usize {
+    let mut bytes = 0;
+    let fits = |job: &&Job| {
+        bytes += job.size();
+        bytes <= BULK_BYTES
+    };
+    jobs.iter().take(BULK_JOBS).take_while(fits).count()
 }
 
 impl Job {

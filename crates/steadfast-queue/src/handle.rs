@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::Serialize;
-use steadfast::internal::{Time, timeout};
+use steadfast::internal::{JOB_BOUNDS, LiveHistogram, Time, timeout};
 use steadfast_store::internal::Store;
 use tokio::sync::{Notify, Semaphore};
 
@@ -14,7 +13,7 @@ use crate::job::MAX_PAYLOAD;
 use crate::scheduler::Scheduler;
 use crate::scheduler::decision::{Decision, Fate};
 use crate::scheduler::plan::LaneName;
-use crate::{Job, Queue};
+use crate::{Job, Queue, Snapshot};
 
 const MAX_LISTED_LANES: usize = 100;
 
@@ -25,14 +24,26 @@ const STORING_WAIT: Duration = Duration::from_secs(30);
 static BEING_STORED: Semaphore = Semaphore::const_new(256);
 
 /// What this process has done in a queue.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Live {
-    /// Attempts that ended, by the job's next state: `done`, `retry` or `dead`.
-    pub attempts: BTreeMap<&'static str, u64>,
-    /// The receivers whose breakers are open.
-    pub open_breakers: Vec<String>,
-    /// The receivers whose jobs wait by the receiver's own fault, each with the cause.
-    pub problems: BTreeMap<String, String>,
+struct Live {
+    tally: Mutex<Tally>,
+    attempt_durations: LiveHistogram,
+    job_durations: LiveHistogram,
+}
+
+#[derive(Clone, Default)]
+struct Tally {
+    done: u64,
+    retried: u64,
+    dead: u64,
+    open_breakers: Vec<String>,
+    problems: BTreeMap<String, String>,
+}
+
+impl Default for Live {
+    fn default() -> Self {
+        let job_durations = LiveHistogram::new(&JOB_BOUNDS);
+        Self { tally: Mutex::default(), attempt_durations: LiveHistogram::default(), job_durations }
+    }
 }
 
 /// A queue, as the rest of its process sees it.
@@ -41,7 +52,7 @@ pub struct Handle {
     pub queue: Queue,
     pub(crate) store: Store,
     pub(crate) wake: Arc<Notify>,
-    live: Arc<Mutex<Live>>,
+    live: Arc<Live>,
 }
 
 impl Handle {
@@ -65,31 +76,42 @@ impl Handle {
     }
 
     /// What this process has done.
-    pub fn live(&self) -> Live {
-        self.live.lock().clone()
+    pub fn snapshot(&self) -> Snapshot {
+        let Tally { done, retried, dead, open_breakers, problems } = self.live.tally.lock().clone();
+        let (attempt_durations, job_durations) =
+            (self.live.attempt_durations.snapshot(), self.live.job_durations.snapshot());
+        Snapshot { done, retried, dead, open_breakers, problems, attempt_durations, job_durations }
+    }
+
+    /// If the attempt delivered its job, `job_waited` is the time from the job's enqueue to the attempt.
+    pub(crate) fn time_attempt(&self, took: Duration, job_waited: Option<Duration>) {
+        self.live.attempt_durations.observe(took);
+        if let Some(waited) = job_waited {
+            self.live.job_durations.observe(waited.saturating_add(took));
+        }
     }
 
     /// Counts and logs results that have been stored.
     pub(crate) fn count(&self, stored: &[Decision]) {
-        let (dependency, mut live) = (&self.queue.name, self.live.lock());
+        let (dependency, mut live) = (&self.queue.name, self.live.tally.lock());
         for Decision { hold, fate, status, attempts, reason, .. } in stored {
             let job = hold.id;
-            let outcome = match fate {
+            let count = match fate {
                 Fate::Done if reason.is_some() => {
                     tracing::warn!(target: "steadfast", dependency, job, "a job is done, but not for all its recipients");
-                    "done"
+                    &mut live.done
                 }
-                Fate::Done => "done",
+                Fate::Done => &mut live.done,
                 Fate::Retry(_) => {
                     tracing::info!(target: "steadfast", dependency, job, status, attempts, "a job will be retried");
-                    "retry"
+                    &mut live.retried
                 }
                 Fate::Dead => {
                     tracing::warn!(target: "steadfast", dependency, job, status, reason, "a job is dead");
-                    "dead"
+                    &mut live.dead
                 }
             };
-            *live.attempts.entry(outcome).or_default() += 1;
+            *count += 1;
         }
     }
 
@@ -97,7 +119,7 @@ impl Handle {
     pub(crate) fn show_lanes(&self, scheduler: &Scheduler, now: Time) {
         let problems = scheduler.problems(now).take(MAX_LISTED_LANES);
         let problems = BTreeMap::from_iter(problems.map(|(lane, cause)| (receiver(lane), cause.to_owned())));
-        let (dependency, mut live) = (&self.queue.name, self.live.lock());
+        let (dependency, mut live) = (&self.queue.name, self.live.tally.lock());
         for (receiver, cause) in problems.iter().filter(|(receiver, _)| !live.problems.contains_key(*receiver)) {
             tracing::warn!(target: "steadfast", dependency, receiver, cause, "a receiver takes no jobs, so they wait");
         }

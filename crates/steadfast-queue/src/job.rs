@@ -95,6 +95,17 @@ impl Job {
         Self { trusted: true, ..self }
     }
 
+    /// Its headers as the table holds them.
+    pub(crate) fn stored_headers(&self) -> Option<String> {
+        (!self.headers.is_empty()).then(|| serde_json::json!(self.headers).to_string())
+    }
+
+    /// The bytes of those of its parts that can be large.
+    pub(crate) fn size(&self) -> usize {
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        self.payload.len() + headers + self.url.as_ref().map_or(0, String::len)
+    }
+
     pub(crate) fn check(&self, allow_private: bool) -> Result<(), Error> {
         if self.payload.len() > MAX_PAYLOAD {
             return Err(Error::TooLarge);

@@ -18,14 +18,9 @@
 //! enqueue(&mut tx, Job::json("sync", &[42])?).await?;
 //! tx.commit().await?;
 //!
-//! let worker = Worker::new(pool).handle("sync", move |job| {
+//! let worker = Worker::new(pool).handle_json("sync", move |orders: Vec<u32>, _delivery| {
 //! #   stop.send(()).unwrap();
-//!     async move {
-//!         match job.json::<Vec<u32>>() {
-//!             Ok(orders) => Outcome::Done,
-//!             Err(error) => Outcome::Dead(error.to_string()),
-//!         }
-//!     }
+//!     async move { Outcome::Done }
 //! });
 //! worker.run(shutdown).await?;
 //! # Ok(()) }
@@ -33,7 +28,11 @@
 //!
 //! Delivery is at least once, and every attempt has the same [`Delivery::key`]. Any number of workers may share one
 //! database. [`Worker::send`] delivers a queue by HTTP (feature `http`) or SMTP (feature `smtp`) in place of a handler.
-//! Either feature turns on rustls with aws-lc, and trusts the system's certificates.
+//! Either feature turns on rustls with aws-lc, and trusts the system's certificates unless [`Queue::tls`] names others.
+//!
+//! [`enqueue_all`] adds many jobs at once. An [`Operator`] lists, redrives, pauses and cancels them, and a [`Monitor`]
+//! gives a worker's metrics. Each attempt runs in the `tracing` span `job`, with the fields `queue`, `id`, `retry_count`
+//! and the job's `traceparent`. [`sqlx`] is the version that these signatures use.
 #![cfg_attr(not(all(feature = "http", feature = "smtp")), allow(unused))]
 
 mod delivery;
@@ -42,22 +41,29 @@ mod enqueue;
 mod error;
 mod handle;
 mod job;
+mod listing;
+mod operator;
 mod queue;
 mod scheduler;
 #[cfg(test)]
 #[cfg(all(feature = "postgres", feature = "sqlite"))]
 mod simulation;
+mod snapshot;
 mod storage;
 mod worker;
 
 pub use delivery::{Delivery, Outcome};
-pub use enqueue::{enqueue, enqueue_on};
+pub use enqueue::{enqueue, enqueue_all, enqueue_on};
 pub use error::Error;
 pub use job::Job;
+pub use listing::{Counts, Filter, JobDetails, JobSummary, Page, PastAttempt, State};
+pub use operator::Operator;
 pub use queue::{OnUnknown, Queue};
+pub use snapshot::Snapshot;
 pub use steadfast::Key;
-pub use steadfast_store::{Database, Error as StoreError, migrate};
-pub use worker::Worker;
+pub use steadfast_http::TlsFiles;
+pub use steadfast_store::{Database, Error as StoreError, migrate, sqlx};
+pub use worker::{Monitor, Worker};
 
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]
@@ -65,11 +71,10 @@ pub mod internal {
     pub use crate::delivery::Deliver;
     pub use crate::delivery::address::redact;
     pub use crate::delivery::destination::Destination;
-    pub use crate::handle::{Handle, Live};
+    pub use crate::handle::Handle;
     pub use crate::job::MAX_PAYLOAD;
     pub use crate::queue::{NAME_RULE, is_name};
     pub use crate::scheduler::report::{Ending, Report};
     pub use crate::storage::destinations::Destinations;
-    pub use crate::storage::operator::{Counts, Filter, Operator, State};
     pub use crate::worker::work;
 }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use steadfast::{Backoff, InvalidSetting};
-use steadfast_http::Rules;
-use steadfast_http::internal::TlsFiles;
+use steadfast_http::{Rules, TlsFiles};
 
 const MAX_CONCURRENCY: u32 = 10_000;
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -46,7 +45,7 @@ pub struct Queue {
     pub keep_done: Duration,
     /// Further properties for librdkafka, if `steadfast_kafka::publish` sends the queue to a `kafka://` URL.
     pub kafka: Vec<(String, String)>,
-    #[doc(hidden)]
+    /// A private authority to trust, and a client certificate. Default: the system's authorities, and none.
     pub tls: TlsFiles,
     /// The idle connections are closed whenever this many have been opened.
     #[doc(hidden)]
@@ -106,8 +105,7 @@ impl Queue {
         queue
     }
 
-    /// Checks all but the settings of delivery, which the sender checks.
-    #[doc(hidden)]
+    /// Checks all but the settings of delivery, which [`Worker::run`](crate::Worker::run) adds.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let (zero, year) = ("is 0; use a longer time", Duration::from_secs(366 * 86_400));
         let checks = [

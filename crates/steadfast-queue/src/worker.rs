@@ -1,9 +1,12 @@
 //! Runs the queues of one process.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use sqlx::Pool;
 use steadfast::InvalidSetting;
 use steadfast_store::Database;
@@ -15,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::delivery::Deliver;
 use crate::dispatcher::Dispatcher;
 use crate::handle::Handle;
-use crate::{Delivery, Error, Outcome, Queue};
+use crate::{Delivery, Error, Outcome, Queue, Snapshot};
 
 /// Delivers the jobs of the queues that it is given, and of no other.
 #[must_use = "a worker does nothing until it is run"]
@@ -23,6 +26,24 @@ pub struct Worker {
     store: Store,
     queues: Vec<(Arc<Handle>, Result<Deliver, InvalidSetting>)>,
     drain: Duration,
+    monitor: Monitor,
+}
+
+/// Watches a [`Worker`] while it runs.
+#[derive(Clone, Default)]
+pub struct Monitor(Arc<Mutex<Vec<Arc<Handle>>>>);
+
+impl Monitor {
+    /// What the worker has done in each of its queues, by name, for [`steadfast::Metrics`].
+    pub fn snapshots(&self) -> Vec<(String, Snapshot)> {
+        self.0.lock().iter().map(|handle| (handle.queue.name.clone(), handle.snapshot())).collect()
+    }
+}
+
+impl std::fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Monitor").finish_non_exhaustive()
+    }
 }
 
 impl Worker {
@@ -39,6 +60,22 @@ impl Worker {
         self.deliver(queue.into(), Ok(Arc::new(move |delivery| handler(delivery).map(Into::into).boxed())))
     }
 
+    /// As [`handle`](Self::handle), with each payload read as a `T`. A job whose payload is not one is dead, with the
+    /// cause in its history, and can be redriven once the handler knows its shape.
+    pub fn handle_json<T: DeserializeOwned, F>(
+        self,
+        queue: impl Into<Queue>,
+        handler: impl Fn(T, Delivery) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Outcome> + Send + 'static,
+    {
+        self.handle(queue, move |delivery| match delivery.json() {
+            Ok(payload) => handler(payload, delivery).left_future(),
+            Err(error) => ready(Outcome::Dead(format!("the handler cannot read the payload: {error}"))).right_future(),
+        })
+    }
+
     /// Sends a queue's jobs to their destination, to their URL, or else to the queue's URL.
     pub fn send(self, queue: impl Into<Queue>) -> Self {
         let queue = queue.into();
@@ -49,6 +86,11 @@ impl Worker {
     /// How long a shutdown waits for the attempts under way before it hands their jobs back. Default: 20 s.
     pub fn drain(self, drain: Duration) -> Self {
         Self { drain, ..self }
+    }
+
+    /// A way to watch it once it runs.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     /// Works until `shutdown`, and through any outage of the database.
@@ -84,11 +126,13 @@ pub async fn work(handle: Arc<Handle>, deliver: Deliver, stop: CancellationToken
 #[doc(hidden)]
 impl Worker {
     pub fn on(store: Store) -> Self {
-        Self { store, queues: Vec::new(), drain: Duration::from_secs(20) }
+        Self { store, queues: Vec::new(), drain: Duration::from_secs(20), monitor: Monitor::default() }
     }
 
     pub fn deliver(mut self, queue: Queue, deliver: Result<Deliver, InvalidSetting>) -> Self {
-        self.queues.push((Arc::new(Handle::new(queue, self.store.clone(), None)), deliver));
+        let handle = Arc::new(Handle::new(queue, self.store.clone(), None));
+        self.monitor.0.lock().push(handle.clone());
+        self.queues.push((handle, deliver));
         self
     }
 }

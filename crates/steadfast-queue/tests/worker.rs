@@ -5,7 +5,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use steadfast_queue::internal::{Counts, Filter, Operator, State};
 use steadfast_queue::*;
 use steadfast_store::internal::Store;
 use steadfast_testkit::{Db, ms, on_both, until};
@@ -69,8 +68,12 @@ fn job(payload: &str) -> Job {
     Job::new("q", "text/plain", payload)
 }
 
+fn operator(store: &Store) -> Operator {
+    store.clone().into()
+}
+
 async fn counts(store: &Store) -> Counts {
-    Operator(store).counts().await.unwrap().remove("q").unwrap_or_default()
+    operator(store).counts().await.unwrap().remove("q").unwrap_or_default()
 }
 
 #[derive(Clone, Default)]
@@ -126,12 +129,15 @@ async fn retries_keep_the_key_and_end_in_a_dead_job_with_its_history(db: Db) {
     );
     for (round, new_key) in [(1, false), (2, true), (3, false)] {
         until("it is dead", async || log.all().len() == 3 * round && counts(&store).await.dead == 1).await;
-        let shown = Operator(&store).show(id).await.unwrap().unwrap();
+        let shown = operator(&store).job(id).await.unwrap().unwrap();
         assert_eq!(
-            (shown["attempts"].as_array().unwrap().len(), &shown["attempts"][1]["answer"]),
-            (3 * round, &"the handler panicked".into())
+            (shown.history.len(), shown.history[1].answer.as_deref()),
+            (3 * round, Some("the handler panicked"))
         );
-        assert_eq!(Operator(&store).redrive("q", &Filter::default(), new_key, false).await.unwrap(), 1);
+        let (operator, all) = (operator(&store), Filter::default());
+        let redriven =
+            if new_key { operator.redrive_with_new_keys("q", &all).await } else { operator.redrive("q", &all).await };
+        assert_eq!(redriven.unwrap(), 1);
     }
     assert!(log.all()[..6] == ["k"; 6] && log.all()[6] != "k" && log.all()[6] == log.all()[8]);
 }
@@ -164,8 +170,8 @@ async fn ordered_jobs_go_one_at_a_time_and_a_dead_one_holds_back_the_rest(db: Db
     }
     until("a is held back", async || matches!(counts(&store).await, Counts { done: 45, dead: 1, held_back: 14, .. }))
         .await;
-    let dead = Filter { state: Some(State::Dead), ..Filter::default() };
-    assert_eq!(Operator(&store).purge("q", &dead, false).await.unwrap(), 1);
+    let dead = Filter::from(State::Dead);
+    assert_eq!(operator(&store).purge("q", &dead).await.unwrap(), 1);
     until("the rest are done", async || counts(&store).await.done == 59).await;
     assert!(["a", "b", "c"].iter().all(|line| log.all().iter().filter(|entry| entry.starts_with(line)).is_sorted()));
 }
@@ -205,12 +211,12 @@ async fn a_worker_that_lost_its_lease_cannot_write_a_result_even_after_a_redrive
     until("it runs", async || counts(&store).await.running == 1).await;
     // This is what another worker stores when it finds the lease of a last attempt expired.
     db.execute("UPDATE steadfast_outbox SET state = 'dead', fence = fence + 1").await;
-    Operator(&store).redrive("q", &Filter::default(), false, false).await.unwrap();
+    operator(&store).redrive("q", &Filter::default()).await.unwrap();
     let _successor = work(&store, |queue| queue.timeout = hour, |_| std::future::pending());
     until("it runs again", async || counts(&store).await.running == 1).await;
     release.notify_one();
     stale.stop().await;
-    assert_eq!(Operator(&store).show(id).await.unwrap().unwrap()["state"], "running");
+    assert_eq!(operator(&store).job(id).await.unwrap().unwrap().summary.state, State::Running);
 }
 
 async fn an_unknown_outcome_can_be_final(db: Db) {
@@ -225,13 +231,13 @@ async fn an_unknown_outcome_can_be_final(db: Db) {
         },
     );
     until("it is dead", async || counts(&store).await.dead == 1).await;
-    let shown = Operator(&store).show(id).await.unwrap().unwrap();
-    assert!(shown["attempt_count"] == 2 && shown["reason"].as_str().unwrap().contains("unknown"), "{shown}");
+    let shown = operator(&store).job(id).await.unwrap().unwrap();
+    assert!(shown.summary.attempts == 2 && shown.summary.reason.as_ref().unwrap().contains("unknown"), "{shown:?}");
 }
 
 async fn a_job_waits_for_its_time_and_for_a_pause_and_is_deleted_when_done(db: Db) {
     let (store, log) = (db.store().await, Log::default());
-    Operator(&store).pause("q", true).await.unwrap();
+    operator(&store).pause("q").await.unwrap();
     let _working = work(&store, |queue| queue.keep_done = ms(0), log.then(Outcome::Done));
     add(&store, job("tomorrow").delay(Duration::from_secs(86_400))).await;
     add(&store, job("soon").delay(ms(200))).await;
@@ -241,7 +247,7 @@ async fn a_job_waits_for_its_time_and_for_a_pause_and_is_deleted_when_done(db: D
     .await;
     until("one has waited", async || counts(&store).await.oldest_due_seconds > 0.5).await;
     assert!(log.all().is_empty());
-    Operator(&store).pause("q", false).await.unwrap();
+    operator(&store).resume("q").await.unwrap();
     until("two are left", async || db.number("SELECT count(*) FROM steadfast_outbox").await == 2).await;
     assert_eq!(std::collections::BTreeSet::from_iter(log.all()), ["past".into(), "soon".into()].into());
 }
@@ -265,16 +271,13 @@ async fn a_line_is_purged_unsent_and_does_not_age_while_it_is_held_back(db: Db) 
         ))
         .await;
         until("they are in line", async || {
-            Operator(&store).counts().await.unwrap()["q"].held_back == i64::from(followers)
+            operator(&store).counts().await.unwrap()["q"].held_back == i64::from(followers)
         })
         .await;
         head
     };
     let purge = async |id| {
-        Operator(&store)
-            .purge("q", &Filter { state: Some(State::Waiting), id, ..Filter::default() }, false)
-            .await
-            .unwrap()
+        operator(&store).purge("q", &Filter::with(|it| (it.state, it.id) = (Some(State::Waiting), id))).await.unwrap()
     };
     line(3000).await;
     assert_eq!(purge(None).await, 3001);
@@ -295,7 +298,7 @@ async fn odd_rows_stop_no_worker(db: Db) {
     .await;
     let _working = work(&store, |_| {}, async |_| Outcome::Done);
     let ended = |counts: &Counts| counts.done + counts.dead;
-    until("both have ended", async || ended(&Operator(&store).counts().await.unwrap()["q"]) == 2).await;
+    until("both have ended", async || ended(&operator(&store).counts().await.unwrap()["q"]) == 2).await;
 }
 
 /// Many results are stored beside the next claim, on a second connection if the pool has one.
@@ -338,11 +341,11 @@ async fn a_purge_spares_a_job_that_is_redriven_after_it_was_listed() {
         let waiting =
             "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
         until("the purge waits", async || db.number(waiting).await == 1).await;
-        let redriven = Operator(&store).redrive("q", &Filter::default(), false, false).await.unwrap();
+        let redriven = operator(&store).redrive("q", &Filter::default()).await.unwrap();
         lock.execute("COMMIT").await;
         redriven
     };
-    let (operator, dead) = (Operator(&store), Filter { state: Some(State::Dead), ..Filter::default() });
-    let (purged, redriven) = tokio::join!(operator.purge("q", &dead, false), redrive);
+    let (operator, dead) = (operator(&store), Filter::from(State::Dead));
+    let (purged, redriven) = tokio::join!(operator.purge("q", &dead), redrive);
     assert_eq!((purged.unwrap(), redriven, counts(&store).await.waiting), (0, 1, 1));
 }

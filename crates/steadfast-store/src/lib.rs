@@ -36,6 +36,8 @@ mod store;
 pub use database::Database;
 pub use error::Error;
 pub use migrations::migrate;
+/// The version of sqlx whose pools, connections and transactions steadfast takes.
+pub use sqlx;
 
 /// For the other steadfast crates. Not a promise: it may change in any release.
 #[doc(hidden)]

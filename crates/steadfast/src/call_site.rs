@@ -2,12 +2,12 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
+use crate::attempts::{Attempt, Attempts, Hooks, Judge, NextRetry, NoHook, Permanent, RetryHook};
 use crate::driver::Driver;
-use crate::operation::{Ending, Operation, Turn};
+use crate::operation::Operation;
 use crate::retry::Safety;
 use crate::{Error, Key, Policy, Verdict};
 
@@ -25,7 +25,7 @@ impl Policy {
     where
         F: FnMut(Attempt) -> Fut,
     {
-        Repeatable { policy: self, operation, key: () }
+        Repeatable { policy: self, operation, key: (), hooks: Hooks::NONE }
     }
 
     /// Calls an operation that passes [`Attempt::key`] to a server that deduplicates on it.
@@ -34,7 +34,7 @@ impl Policy {
     where
         F: FnMut(Attempt<&'k Key>) -> Fut,
     {
-        Repeatable { policy: self, operation, key }
+        Repeatable { policy: self, operation, key, hooks: Hooks::NONE }
     }
 
     /// Calls an operation that may take effect twice, where that is better than not at all.
@@ -52,92 +52,143 @@ impl Policy {
     where
         F: FnMut(Attempt) -> Fut,
     {
-        AtMostOnce { policy: self, operation }
-    }
-}
-
-/// What an operation is told of one attempt.
-#[derive(Clone, Copy, Debug)]
-pub struct Attempt<K = ()> {
-    turn: Turn,
-    key: K,
-}
-
-impl<K> Attempt<K> {
-    /// The earlier attempts of this call, from 0.
-    pub fn retry_count(&self) -> u32 {
-        self.turn.retry_count
-    }
-
-    /// How long this attempt had when it started.
-    pub fn time_left(&self) -> Duration {
-        self.turn.time_left
-    }
-}
-
-impl<'k> Attempt<&'k Key> {
-    /// The call's key, which is the same in every attempt.
-    pub fn key(&self) -> &'k Key {
-        self.key
+        AtMostOnce { call: self.idempotent(operation) }
     }
 }
 
 /// A call that is safe to repeat, and has yet to be told which errors are transient.
 #[must_use = "call `when`, and await the result"]
-pub struct Repeatable<'p, F, K = ()> {
+pub struct Repeatable<'p, F, K = (), J = Permanent, H = NoHook> {
     policy: &'p Policy,
     operation: F,
     key: K,
+    hooks: Hooks<J, H>,
 }
 
-impl<'p, F, K: Copy> Repeatable<'p, F, K> {
-    /// Says which errors are transient, with a `bool` or a [`Verdict`]. A timeout always is.
+impl<'p, F, K: Copy, J, H> Repeatable<'p, F, K, J, H> {
+    /// Says which `Ok` values are transient faults all the same, such as a response with a 503. With `false`,
+    /// [`Verdict::SUCCESS`] or [`Verdict::PERMANENT`], the value is a success.
+    ///
+    /// If the call stops after such a value, that value is its result, so look at it as you would with no retries.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let status = async |attempt: steadfast::Attempt| std::io::Result::Ok([503, 200][attempt.retry_count() as usize]);
+    /// let policy = steadfast::Policy::default();
+    /// assert_eq!(policy.idempotent(status).when_ok(|&status| status == 503).when(|_| true).await.unwrap(), 200);
+    /// # }
+    /// ```
+    #[inline]
+    pub fn when_ok<Fut, T, E, V, W>(self, judge: W) -> Repeatable<'p, F, K, W, H>
+    where
+        F: FnMut(Attempt<K>) -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+        W: FnMut(&T) -> V,
+        V: Into<Verdict>,
+    {
+        let Self { policy, operation, key, hooks } = self;
+        Repeatable { policy, operation, key, hooks: Hooks { judge_value: judge, on_retry: hooks.on_retry } }
+    }
+
+    /// Calls `hook` each time that a retry has been decided, before its delay.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let mut log = Vec::new();
+    /// let policy = steadfast::Policy::default();
+    /// let call = policy.idempotent(|_| async { Err::<(), _>("down") });
+    /// let _ = call.on_retry(|retry| log.push((retry.attempts(), retry.error().copied()))).when(|_| true).await;
+    /// assert_eq!(log, [(1, Some("down")), (2, Some("down"))]);
+    /// # }
+    /// ```
+    #[inline]
+    pub fn on_retry<Fut, T, E, W>(self, hook: W) -> Repeatable<'p, F, K, J, W>
+    where
+        F: FnMut(Attempt<K>) -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+        W: FnMut(NextRetry<'_, T, E>),
+    {
+        let Self { policy, operation, key, hooks } = self;
+        Repeatable { policy, operation, key, hooks: Hooks { judge_value: hooks.judge_value, on_retry: hook } }
+    }
+
+    /// Says which errors are transient, with a `bool` or a [`Verdict`]. A timeout always is. It comes last.
     ///
     /// This gives a future of `Result<T, Error<E>>`. Dropping it cancels the attempt and frees all that the call holds.
     #[inline]
-    pub fn when<Fut, T, E, V, W>(self, judge: W) -> Calling<'p, Attempts<F, K, W, Fut>>
+    pub fn when<Fut, T, E, V, W>(self, judge: W) -> Calling<'p, Attempts<F, K, W, Fut, J, H>>
     where
         F: FnMut(Attempt<K>) -> Fut,
         Fut: Future<Output = Result<T, E>>,
         W: FnMut(&E) -> V,
         V: Into<Verdict>,
+        J: Judge<T>,
+        H: RetryHook<T, E>,
     {
-        Calling::new(self.policy, Attempts::new(self.operation, self.key, judge, Safety::Repeatable))
+        Calling::new(self.policy, Attempts::new(self.operation, self.key, judge, self.hooks, Safety::Repeatable))
     }
 }
 
 /// A call that is not safe to repeat. Awaited as it is, it takes every error for permanent.
 #[must_use = "a call does nothing until it is awaited"]
-pub struct AtMostOnce<'p, F> {
-    policy: &'p Policy,
-    operation: F,
+pub struct AtMostOnce<'p, F, J = Permanent, H = NoHook> {
+    call: Repeatable<'p, F, (), J, H>,
 }
 
-impl<'p, F> AtMostOnce<'p, F> {
-    /// Says which errors are transient, so that the breaker counts them. Only [`Verdict::REFUSED`] and
-    /// [`Verdict::UNREACHABLE`] are retried.
+impl<'p, F, J, H> AtMostOnce<'p, F, J, H> {
+    /// As [`Repeatable::when_ok`]. Only [`Verdict::REFUSED`] and [`Verdict::UNREACHABLE`] are retried.
     #[inline]
-    pub fn when<Fut, T, E, V, W>(self, judge: W) -> Calling<'p, Attempts<F, (), W, Fut>>
+    pub fn when_ok<Fut, T, E, V, W>(self, judge: W) -> AtMostOnce<'p, F, W, H>
+    where
+        F: FnMut(Attempt) -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+        W: FnMut(&T) -> V,
+        V: Into<Verdict>,
+    {
+        AtMostOnce { call: self.call.when_ok(judge) }
+    }
+
+    /// As [`Repeatable::on_retry`].
+    #[inline]
+    pub fn on_retry<Fut, T, E, W>(self, hook: W) -> AtMostOnce<'p, F, J, W>
+    where
+        F: FnMut(Attempt) -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+        W: FnMut(NextRetry<'_, T, E>),
+    {
+        AtMostOnce { call: self.call.on_retry(hook) }
+    }
+
+    /// Says which errors are transient, so that the breaker counts them. Only [`Verdict::REFUSED`] and
+    /// [`Verdict::UNREACHABLE`] are retried. It comes last.
+    #[inline]
+    pub fn when<Fut, T, E, V, W>(self, judge: W) -> Calling<'p, Attempts<F, (), W, Fut, J, H>>
     where
         F: FnMut(Attempt) -> Fut,
         Fut: Future<Output = Result<T, E>>,
         W: FnMut(&E) -> V,
         V: Into<Verdict>,
+        J: Judge<T>,
+        H: RetryHook<T, E>,
     {
-        Calling::new(self.policy, Attempts::new(self.operation, (), judge, Safety::AtMostOnce))
+        let Repeatable { policy, operation, hooks, .. } = self.call;
+        Calling::new(policy, Attempts::new(operation, (), judge, hooks, Safety::AtMostOnce))
     }
 }
 
-impl<'p, F, Fut, T, E> IntoFuture for AtMostOnce<'p, F>
+impl<'p, F, J, H, Fut, T, E> IntoFuture for AtMostOnce<'p, F, J, H>
 where
     F: FnMut(Attempt) -> Fut,
     Fut: Future<Output = Result<T, E>>,
+    J: Judge<T>,
+    H: RetryHook<T, E>,
 {
     type Output = Result<T, Error<E>>;
-    type IntoFuture = Calling<'p, Attempts<F, (), Permanent, Fut>>;
+    type IntoFuture = Calling<'p, Attempts<F, (), Permanent, Fut, J, H>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Calling::new(self.policy, Attempts::new(self.operation, (), Permanent, Safety::AtMostOnce))
+        let Repeatable { policy, operation, hooks, .. } = self.call;
+        Calling::new(policy, Attempts::new(operation, (), Permanent, hooks, Safety::AtMostOnce))
     }
 }
 
@@ -166,95 +217,5 @@ impl<O: Operation> Future for Calling<'_, O> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<O::Result> {
         self.project().driver.poll(cx)
-    }
-}
-
-/// Makes the attempts of a call: a closure, or a service with its request.
-pub trait Start<K, Fut> {
-    /// Starts one.
-    fn start(&mut self, attempt: Attempt<K>) -> Fut;
-}
-
-impl<K, Fut, F: FnMut(Attempt<K>) -> Fut> Start<K, Fut> for F {
-    #[inline]
-    fn start(&mut self, attempt: Attempt<K>) -> Fut {
-        self(attempt)
-    }
-}
-
-/// Says what an error means.
-pub trait Judge<E> {
-    /// The verdict on one.
-    fn judge(&mut self, error: &E) -> Verdict;
-}
-
-impl<E, V: Into<Verdict>, W: FnMut(&E) -> V> Judge<E> for W {
-    fn judge(&mut self, error: &E) -> Verdict {
-        self(error).into()
-    }
-}
-
-/// Takes every error for permanent.
-pub struct Permanent;
-
-impl<E> Judge<E> for Permanent {
-    fn judge(&mut self, _: &E) -> Verdict {
-        Verdict::PERMANENT
-    }
-}
-
-/// A user's operation and its judge, for the driver.
-pub struct Attempts<F, K, W, Fut> {
-    start: F,
-    key: K,
-    judge: W,
-    safety: Safety,
-    future: std::marker::PhantomData<fn() -> Fut>,
-}
-
-impl<F, K, W, Fut> Attempts<F, K, W, Fut> {
-    #[inline]
-    pub(crate) fn new(start: F, key: K, judge: W, safety: Safety) -> Self {
-        Self { start, key, judge, safety, future: std::marker::PhantomData }
-    }
-}
-
-impl<F, K, W, Fut, T, E> Operation for Attempts<F, K, W, Fut>
-where
-    F: Start<K, Fut>,
-    K: Copy,
-    W: Judge<E>,
-    Fut: Future<Output = Result<T, E>>,
-{
-    type Output = Result<T, E>;
-    type Future = Fut;
-    type Result = Result<T, Error<E>>;
-
-    const KEEPS_OUTPUT: bool = true;
-
-    #[inline]
-    fn start(&mut self, turn: Turn) -> Fut {
-        self.start.start(Attempt { turn, key: self.key })
-    }
-
-    #[inline]
-    fn judge(&mut self, output: Option<&Result<T, E>>) -> Verdict {
-        match output {
-            Some(Ok(_)) => Verdict::SUCCESS,
-            Some(Err(error)) => self.judge.judge(error),
-            None => Verdict::TRANSIENT,
-        }
-    }
-
-    fn safety(&self) -> Safety {
-        self.safety
-    }
-
-    #[inline]
-    fn finish(&mut self, mut ending: Ending<Result<T, E>>) -> Self::Result {
-        match ending.output.take() {
-            Some(Ok(value)) => Ok(value),
-            failed => Err(Error::from_ending(ending.with_output(failed.and_then(Result::err)))),
-        }
     }
 }

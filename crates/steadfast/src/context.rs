@@ -1,17 +1,23 @@
-//! What links a request to the calls made for it.
+//! What links a request, or an attempt, to the calls made for it.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{self, Poll};
 
 use parking_lot::Mutex;
+use pin_project_lite::pin_project;
 use tokio::task::futures::TaskLocalFuture;
 use tokio::time::Instant;
+
+use crate::nesting::{Enclosure, OuterAttempt};
 
 tokio::task_local! {
     static CURRENT: Context;
 }
 
-/// The request that a task is working for: its deadline, and whether a call made for it has given up.
+/// The request that a task is working for: its deadline, and whether a call made for it has given up. Inside an
+/// attempt, it also stands for that attempt, so that [nested policies](crate#nested-policies) retry only once.
 ///
 /// A server layer sets it, and every [`Policy`](crate::Policy) reads and writes it, so handlers need no code for it. A
 /// spawned task starts without one; [`scope`](Self::scope) carries it over.
@@ -24,7 +30,10 @@ tokio::task_local! {
 /// # }
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Context(Option<Arc<Request>>);
+pub struct Context {
+    request: Option<Arc<Request>>,
+    pub(crate) attempt: Option<Arc<OuterAttempt>>,
+}
 
 #[derive(Debug)]
 struct Request {
@@ -36,68 +45,104 @@ struct Request {
 impl Context {
     /// The context of a new request. No call made in it runs past `deadline`.
     pub fn new(deadline: Option<Instant>) -> Self {
-        Self(Some(Arc::new(Request { deadline: Mutex::new(deadline), gave_up: Arc::default() })))
+        let request = Request { deadline: Mutex::new(deadline), gave_up: Arc::default() };
+        Self { request: Some(Arc::new(request)), attempt: None }
     }
 
     /// The context of the running task, or an empty one.
     #[inline]
     pub fn current() -> Self {
-        CURRENT.try_with(Clone::clone).unwrap_or_default()
+        let Self { request, attempt } = CURRENT.try_with(Clone::clone).unwrap_or_default();
+        Self { request, attempt: OuterAttempt::innermost().or(attempt) }
     }
 
-    /// Runs `work` in this context.
+    /// Runs `work` in this context, and in no other.
     pub fn scope<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
-        self.scoped(work)
-    }
-
-    /// As [`scope`](Self::scope), with a type that a layer can name.
-    #[doc(hidden)]
-    pub fn scoped<F: Future>(self, work: F) -> TaskLocalFuture<Context, F> {
-        CURRENT.scope(self, work)
+        Scoped::new(self, work)
     }
 
     /// When the answer is due.
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.0.as_ref().and_then(|request| *request.deadline.lock())
+        match (self.request_deadline(), self.attempt.as_ref().and_then(|attempt| attempt.expiry())) {
+            (Some(request), Some(attempt)) => Some(request.min(attempt)),
+            (request, attempt) => request.or(attempt),
+        }
     }
 
     /// Whether a call made for this request has stopped on a fault, so that the layers above should not retry.
     pub fn gave_up(&self) -> bool {
-        self.0.as_ref().is_some_and(|request| request.gave_up.load(Relaxed))
+        self.request.as_ref().is_some_and(|request| request.gave_up.load(Relaxed))
     }
 
-    #[doc(hidden)]
+    /// Says that work for this request has stopped on a fault, so that the layers above should not retry. A policy does
+    /// this by itself; call it after retries of your own.
     pub fn give_up(&self) {
-        if let Some(request) = &self.0 {
-            request.gave_up.store(true, Relaxed);
+        self.give_up_request();
+        if let Some(attempt) = &self.attempt {
+            attempt.report(crate::nesting::InnerCalls { gave_up: true, ran_out: false });
         }
+    }
+
+    /// The same context, for work that must also end by `deadline`.
+    #[must_use]
+    pub fn within(self, deadline: Option<Instant>) -> Self {
+        let Some(deadline) = deadline else { return self };
+        let deadline = Mutex::new(Some(self.request_deadline().map_or(deadline, |own| own.min(deadline))));
+        let gave_up = self.request.map(|request| request.gave_up.clone()).unwrap_or_default();
+        Self { request: Some(Arc::new(Request { deadline, gave_up })), attempt: self.attempt }
     }
 
     /// Runs `work` in this context, now.
     #[doc(hidden)]
     pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
+        let mut no_attempt = Enclosure::NONE;
+        let _entered = no_attempt.enter();
         CURRENT.sync_scope(self, work)
-    }
-
-    /// The same request, for a call that has a deadline of its own too.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn within(self, deadline: Option<Instant>) -> Self {
-        let Some(deadline) = deadline else { return self };
-        let deadline = Mutex::new(Some(self.deadline().map_or(deadline, |own| own.min(deadline))));
-        Self(Some(Arc::new(Request {
-            deadline,
-            gave_up: self.0.map(|request| request.gave_up.clone()).unwrap_or_default(),
-        })))
     }
 
     /// Moves the deadline to `later`, if that is later. `None` is the latest of all.
     #[doc(hidden)]
     pub fn extend(&self, later: Option<Instant>) {
-        if let Some(request) = &self.0 {
+        if let Some(request) = &self.request {
             let mut deadline = request.deadline.lock();
             *deadline = deadline.zip(later).map(|(deadline, later)| deadline.max(later));
         }
+    }
+
+    pub(crate) fn give_up_request(&self) {
+        if let Some(request) = &self.request {
+            request.gave_up.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn request_deadline(&self) -> Option<Instant> {
+        self.request.as_ref().and_then(|request| *request.deadline.lock())
+    }
+}
+
+pin_project! {
+    /// Work that runs in a [`Context`].
+    pub struct Scoped<F> {
+        #[pin]
+        work: TaskLocalFuture<Context, F>,
+    }
+}
+
+impl<F: Future> Scoped<F> {
+    /// As [`Context::scope`], with a type that a layer can name.
+    pub fn new(context: Context, work: F) -> Self {
+        Self { work: CURRENT.scope(context, work) }
+    }
+}
+
+impl<F: Future> Future for Scoped<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
+        let mut no_attempt = Enclosure::NONE;
+        let _entered = no_attempt.enter();
+        self.project().work.poll(cx)
     }
 }

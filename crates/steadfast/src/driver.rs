@@ -47,17 +47,24 @@ impl<P: Borrow<Policy>, O: Operation> Future for Driver<P, O> {
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<O::Result> {
         let mut this = self.project();
         loop {
+            let mut admitted = None;
             if this.attempt.is_none() {
-                let admitted = match this.run.begin_by_fast_path() {
+                let admission = match this.run.begin_by_fast_path() {
                     Some(turn) => Ok(turn),
                     None => ready!(this.run.poll_admission(this.timer.as_mut(), cx)),
                 };
-                match admitted {
-                    Ok(turn) => this.attempt.set(Some(this.run.operation.start(turn))),
+                match admission {
+                    Ok(turn) => admitted = Some(turn),
                     Err(stop) => return Poll::Ready(this.run.finish(Some(stop))),
                 }
             }
-            let output = match this.attempt.as_mut().as_pin_mut().map(|attempt| attempt.poll(cx)) {
+            let polled = this.run.inside_attempt(|operation| {
+                if let Some(turn) = admitted {
+                    this.attempt.set(Some(operation.start(turn)));
+                }
+                this.attempt.as_mut().as_pin_mut().map(|attempt| attempt.poll(cx))
+            });
+            let output = match polled {
                 Some(Poll::Ready(output)) => Some(output),
                 _ => {
                     ready!(this.run.poll_expiry(this.timer.as_mut(), cx));

@@ -60,5 +60,44 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
     }
 }
 
-/// The last error is in the message and not in `source`, so that it can be any type that prints, a boxed one too.
+/// This holds for a last error of any type that prints, such as a `String` or a box. Such a type is no
+/// `std::error::Error`, so this trait's `source` gives nothing: see [`Error::source`] and [`Error::with_source`].
 impl<E: fmt::Debug + fmt::Display> std::error::Error for Error<E> {}
+
+impl<E: std::error::Error + 'static> Error<E> {
+    /// The last real error, as the start of a chain of causes.
+    pub fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.last.as_ref().map(|last| last as _)
+    }
+
+    /// The same error for code that walks the causes of a `dyn Error`, such as anyhow's reports.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// let policy = steadfast::Policy::default();
+    /// let result = policy.at_most_once(|_| async { "hat".parse::<u32>() }).await;
+    /// let error: Box<dyn std::error::Error> = result.map_err(steadfast::Error::with_source).unwrap_err().into();
+    /// assert!(error.source().unwrap().is::<std::num::ParseIntError>());
+    /// # }
+    /// ```
+    pub fn with_source(self) -> WithSource<E> {
+        WithSource(self)
+    }
+}
+
+/// An [`Error`] that gives its last error as its `source`, and so leaves it out of its message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WithSource<E>(pub Error<E>);
+
+impl<E> fmt::Display for WithSource<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Error { attempts, stop, timed_out, .. } = self.0;
+        Error::<&str> { last: None, attempts, stop, timed_out }.fmt(f)
+    }
+}
+
+impl<E: std::error::Error + 'static> std::error::Error for WithSource<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source()
+    }
+}

@@ -18,7 +18,7 @@ use std::task::{Context, Poll};
 use tower::util::Oneshot;
 use tower::{Layer, Service};
 
-use crate::call_site::{Attempts, Start};
+use crate::attempts::{Attempts, Hooks, Start};
 use crate::driver::Driver;
 use crate::retry::Safety;
 use crate::{Attempt, Error, Policy, Verdict};
@@ -83,6 +83,6 @@ impl<S: Service<R> + Clone, R: Clone, W: FnMut(&S::Error) -> V + Clone, V: Into<
 
     fn call(&mut self, request: R) -> Self::Future {
         let RetryLayer { policy, judge, safety } = self.layer.clone();
-        Driver::new(policy, None, Attempts::new(Resend(self.inner.clone(), request), (), judge, safety))
+        Driver::new(policy, None, Attempts::new(Resend(self.inner.clone(), request), (), judge, Hooks::NONE, safety))
     }
 }

@@ -56,20 +56,53 @@
 //! # }
 //! ```
 //!
+//! # More at the call site
+//!
+//! Before `when`, [`when_ok`](Repeatable::when_ok) takes some `Ok` values for faults, and
+//! [`on_retry`](Repeatable::on_retry) hears of each retry. [`borrowing`] lets attempts use `&mut` state.
+//!
+//! # Nested policies
+//!
+//! A call inside another's attempt does not multiply the retries, since only the policy next to the fault retries. Once
+//! the inner call has given up, a failure of the outer attempt stops with [`Stop::ToldNotToRetry`]. The inner call also
+//! keeps within the outer attempt's timeout.
+//!
+//! ```
+//! use steadfast::{Policy, Stop};
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+//! let (checkout, stock) = (Policy::default(), Policy::default());
+//! let ask_stock = |_| stock.idempotent(|_| async { Err::<(), _>("down") }).when(|_| true);
+//! let error = checkout.idempotent(ask_stock).when(|_| true).await.unwrap_err();
+//! assert_eq!((error.stop(), error.attempts(), stock.snapshot().attempts), (Stop::ToldNotToRetry, 1, 3));
+//! # }
+//! ```
+//!
+//! The outer policy still retries its own faults, and those that the inner one left alone: an error that it took for
+//! permanent, a first attempt that the outer timeout cut off, and any fault if its `attempts` is 1. A spawned task
+//! belongs to the attempt only through [`Context::scope`]. `Context::default().scope(work)` detaches `work` from it.
+//!
 //! # Watching it
 //!
-//! [`Policy::snapshot`] gives the counters for metrics. Retries, stops, holds and breaker changes are `tracing` events
-//! with the target `steadfast`. They never hold an error's text.
+//! [`Policy::snapshot`] gives the counters, and [`Metrics`] writes them for Prometheus.
+//!
+//! Spans and events of `tracing` have the target `steadfast`, and never hold an error's text. Retries, stops, holds and
+//! breaker changes are events. These are the spans, at level INFO:
+//!
+//! | span | fields |
+//! |---|---|
+//! | `call` | `dependency`, `attempts`, and `stop` unless it succeeded |
+//! | `attempt`, in which your operation runs | `retry_count`, and `cause` if it failed |
+//! | `backoff`, `hold` | |
 //!
 //! # Further
-//!
-//! Put one policy around a dependency, not two: a call that retries inside another multiplies its attempts.
 //!
 //! The `tower` feature adds the module `layer`. For HTTP and gRPC, `steadfast-http` has client layers that know which
 //! requests are safe, and a server layer that sets the [`Context`], so that only one layer of a chain retries.
 
+mod attempts;
 mod availability;
 mod backoff;
+mod borrowing;
 mod breaker;
 mod budget;
 mod call;
@@ -81,6 +114,7 @@ mod endpoint_id;
 mod endpoints;
 mod error;
 mod guard;
+mod histogram;
 mod hold;
 mod hold_settings;
 mod in_flight;
@@ -88,9 +122,13 @@ mod invalid_setting;
 mod key;
 #[cfg(feature = "tower")]
 pub mod layer;
+mod metrics;
+mod nesting;
+mod observation;
 mod operation;
 mod place;
 mod policy;
+mod policy_metrics;
 mod retry;
 mod run;
 mod settings;
@@ -101,15 +139,20 @@ mod timeout;
 mod verdict;
 mod window;
 
+pub use attempts::{Attempt, NextRetry};
 pub use backoff::{Backoff, Jitter};
+pub use borrowing::{Lent, borrowing};
 pub use breaker::{BreakerSettings, BreakerState, Trip};
 pub use budget::BudgetSettings;
-pub use call_site::{AtMostOnce, Attempt, Repeatable};
+pub use call_site::{AtMostOnce, Repeatable};
 pub use context::Context;
-pub use error::Error;
+pub use error::{Error, WithSource};
+pub use histogram::Histogram;
 pub use hold_settings::HoldSettings;
 pub use invalid_setting::InvalidSetting;
 pub use key::{InvalidKey, Key};
+pub use metrics::{Measured, Metrics};
+pub use observation::Durations;
 pub use policy::Policy;
 pub use settings::Settings;
 pub use snapshot::{EndpointSnapshot, Snapshot};
@@ -124,13 +167,16 @@ pub mod internal {
     pub use crate::breaker::{Breaker, Surroundings};
     pub use crate::budget::Budget;
     pub use crate::call::{Call, OwnTimes, Ticket, Waits, keep_a_tenth};
+    pub use crate::context::Scoped;
     pub use crate::dependency::{Admission, Dependency, PlainDelay};
     pub use crate::driver::Driver;
     pub use crate::endpoint_id::EndpointId;
     pub use crate::guard::{GuardRules, GuardSize, Progress, Rejection, Visit};
+    pub use crate::histogram::{JOB_BOUNDS, LiveHistogram};
     pub use crate::in_flight::InFlight;
     pub use crate::operation::{Ending, Operation, Turn};
     pub use crate::place::Place;
+    pub use crate::policy_metrics::write_hold_metrics;
     pub use crate::retry::{Next, Remaining, Safety};
     pub use crate::time::{Time, fresh_rng};
     pub use crate::timeout::{TimedOut, timeout, timeout_at};

@@ -22,6 +22,9 @@ pub trait Operation {
     /// Whether an attempt's output is kept during the next, in case that one times out.
     const KEEPS_OUTPUT: bool;
 
+    /// Whether an attempt may make calls under other policies, which must then learn of it.
+    const MAY_ENCLOSE_CALLS: bool = false;
+
     /// Starts an attempt.
     fn start(&mut self, turn: Turn) -> Self::Future;
 
@@ -33,6 +36,9 @@ pub trait Operation {
 
     /// Makes the call's result.
     fn finish(&mut self, ending: Ending<Self::Output>) -> Self::Result;
+
+    /// Hears that an attempt with this output, or with none if it timed out, will be retried after `delay`.
+    fn will_retry(&mut self, _output: Option<&Self::Output>, _attempts: u32, _delay: Duration) {}
 
     /// A failed attempt in a few words, for the log. It must hold no secret.
     fn cause(&self, _output: &Self::Output) -> String {
@@ -65,7 +71,7 @@ pub trait Operation {
         Waits::IfAway
     }
 
-    /// Called each time that it wakes in a hold and must wait on. It may give a reason why it cannot.
+    /// Called when it enters a hold, and each time that it wakes there and must wait on. It may give a reason why it cannot.
     fn keep_waiting(&mut self, _cx: &mut task::Context<'_>) -> Result<(), Stop> {
         Ok(())
     }

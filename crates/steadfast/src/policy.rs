@@ -19,6 +19,7 @@ use crate::dependency::Dependency;
 use crate::endpoint_id::EndpointId;
 use crate::hold::{Change, Hold};
 use crate::in_flight::InFlight;
+use crate::observation::LiveDurations;
 use crate::place::Place;
 use crate::time::{Time, fresh_rng};
 use crate::window::SLICES;
@@ -53,9 +54,10 @@ struct Shared {
     fast_path_endpoint: AtomicU64,
     in_flight: OwnCacheLine<InFlight>,
     state: Mutex<State>,
+    durations: OwnCacheLine<LiveDurations>,
 }
 
-/// Keeps the one word that every call writes away from those that every call reads.
+/// Keeps the words that every call writes away from those that every call reads.
 #[repr(align(128))]
 struct OwnCacheLine<T>(T);
 
@@ -102,7 +104,10 @@ impl Policy {
         let now = self.now();
         // A hold that nobody waits in notices the time only when the lock is taken.
         self.locked(now, |_| ());
-        self.locked(now, |state| state.counters.with_state(&mut state.rules, self.in_flight().count(), now))
+        let mut snapshot =
+            self.locked(now, |state| state.counters.with_state(&mut state.rules, self.in_flight().count(), now));
+        snapshot.durations = self.durations().map(LiveDurations::snapshot);
+        snapshot
     }
 
     #[doc(hidden)]
@@ -172,6 +177,7 @@ impl Policy {
             fast_path_endpoint: AtomicU64::new(0),
             in_flight: OwnCacheLine(InFlight::new(settings.max_in_flight)),
             state: Mutex::new(state),
+            durations: OwnCacheLine(LiveDurations::default()),
         };
         Self { tuning: Tuning::of(settings), shared: Arc::new(shared) }
     }
@@ -189,6 +195,16 @@ impl Policy {
     #[inline]
     pub(crate) fn instant(&self, time: Time) -> Instant {
         self.shared.origin + time.since(Time::ZERO)
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> Instant {
+        self.shared.origin
+    }
+
+    /// Its histograms, if they are kept.
+    pub(crate) fn durations(&self) -> Option<&LiveDurations> {
+        self.settings().histograms.then_some(&self.shared.durations.0)
     }
 
     #[inline]

@@ -5,15 +5,18 @@ use std::pin::Pin;
 use std::task::{self, Poll, ready};
 use std::time::Duration;
 
-use tokio::time::{Sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::call::{Call, Ticket};
 use crate::dependency::{Admission, Dependency};
 use crate::endpoint_id::EndpointId;
+use crate::nesting::{Enclosure, InnerCalls};
+use crate::observation::{Observation, Phase};
 use crate::operation::{Ending, Operation, Turn};
 use crate::retry::Next;
 use crate::time::Time;
 use crate::timeout::grace;
+use crate::verdict::Kind;
 use crate::{Context, Policy, Stop, Verdict};
 
 /// The parts of a call that need no pinning. Dropping them frees whatever the call holds.
@@ -28,6 +31,8 @@ pub(crate) struct Run<P: Borrow<Policy>, O: Operation, T> {
     ticket: Option<Ticket>,
     output: Option<T>,
     failure: Option<Failure>,
+    enclosure: Enclosure,
+    observation: Option<Box<Observation>>,
 }
 
 /// The latest attempt that failed.
@@ -35,6 +40,7 @@ pub(crate) struct Run<P: Borrow<Policy>, O: Operation, T> {
 struct Failure {
     timed_out: bool,
     endpoint: EndpointId,
+    inner_call_gave_up: bool,
 }
 
 pub(crate) enum Settled<T> {
@@ -45,7 +51,18 @@ pub(crate) enum Settled<T> {
 impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
     #[inline]
     pub(crate) fn new(policy: P, context: Option<Context>, operation: O) -> Self {
-        Self { policy, operation, context, began: false, call: None, ticket: None, output: None, failure: None }
+        Self {
+            policy,
+            operation,
+            context,
+            began: false,
+            call: None,
+            ticket: None,
+            output: None,
+            failure: None,
+            enclosure: Enclosure::NONE,
+            observation: None,
+        }
     }
 
     /// Begins the call at its first poll, and starts its first attempt if that needs no lock.
@@ -61,15 +78,39 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         // The call is stored once, when it is complete. Changing it in place costs a twentieth of a call's time.
         let mut call = Call::new(policy.settings(), now, deadline, self.operation.waits());
         call.set_times(self.operation.own_times(), now);
+        if Observation::is_wanted(policy.settings()) {
+            self.observation = Some(Observation::begin(policy.settings(), now));
+        }
         let Some(endpoint) = policy.fast_path(now).filter(|_| now < deadline && policy.in_flight().enter()) else {
             self.call = Some(call);
             return None;
         };
         let ticket = call.start(endpoint, now);
         call.has_slot = true;
-        let turn = turn_of(self.call.insert(call), &ticket);
+        let expiry = self.call.insert(call).expiry(&ticket);
+        Some(self.begin_attempt(ticket, 0, expiry))
+    }
+
+    #[inline(always)]
+    fn begin_attempt(&mut self, ticket: Ticket, retry_count: u32, expiry: Time) -> Turn {
+        let policy: &Policy = self.policy.borrow();
+        if O::MAY_ENCLOSE_CALLS {
+            self.enclosure.begin(policy.origin(), expiry);
+        }
+        if let Some(observation) = &mut self.observation {
+            observation.move_to(Phase::Attempt { retry_count }, policy.durations(), ticket.started);
+        }
+        let turn = Turn { retry_count, time_left: expiry.since(ticket.started), endpoint: ticket.endpoint };
         self.ticket = Some(ticket);
-        Some(turn)
+        turn
+    }
+
+    /// Runs `work` in the attempt's span, and where the calls that it makes can find the attempt.
+    #[inline(always)]
+    pub(crate) fn inside_attempt<T>(&mut self, work: impl FnOnce(&mut O) -> T) -> T {
+        let _in_span = self.observation.as_ref().map(|observation| observation.phase_span.enter());
+        let _enclosing = O::MAY_ENCLOSE_CALLS.then(|| self.enclosure.enter());
+        work(&mut self.operation)
     }
 
     /// Waits out the delay before a retry, and then any hold, until the rules admit an attempt or stop the call.
@@ -100,6 +141,9 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
                 Admission::Stop(stop) => break Err(stop),
                 Admission::Wait(until) => timer.set(Some(sleep_until(policy.instant(until)))),
             }
+            if let Some(observation) = &mut self.observation {
+                observation.move_to(Phase::Hold, policy.durations(), now);
+            }
             if let Err(stop) = self.operation.keep_waiting(cx) {
                 break Err(stop);
             }
@@ -108,10 +152,10 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
             }
         };
         timer.set(None);
-        Poll::Ready(admitted.map(|ticket| {
-            self.output.take_if(|_| !O::KEEPS_OUTPUT);
-            turn_of(call, self.ticket.insert(ticket))
-        }))
+        let ticket = admitted?;
+        let (retry_count, expiry) = (call.attempts - 1, call.expiry(&ticket));
+        self.output.take_if(|_| !O::KEEPS_OUTPUT);
+        Poll::Ready(Ok(self.begin_attempt(ticket, retry_count, expiry)))
     }
 
     pub(crate) fn poll_expiry(&mut self, mut timer: Pin<&mut Option<Sleep>>, cx: &mut task::Context<'_>) -> Poll<()> {
@@ -151,12 +195,23 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         if by_fast_path {
             (self.call, self.ticket) = (None, None);
             policy.in_flight().leave_and_tally();
+            if let Some(mut observation) = self.observation.take() {
+                observation.end(1, Some(Ok(())), policy.durations(), policy.now());
+            }
         }
         by_fast_path
     }
 
     #[inline(never)]
-    pub(crate) fn judge(&mut self, output: Option<O::Output>, verdict: Verdict) -> Settled<O::Result> {
+    pub(crate) fn judge(&mut self, mut output: Option<O::Output>, mut verdict: Verdict) -> Settled<O::Result> {
+        let _in_span = self.enter_call_span();
+        let inner = self.enclosure.end();
+        if inner.ran_out && verdict.kind != Kind::Success {
+            (output, verdict) = (None, self.operation.judge(None));
+        }
+        if inner.gave_up {
+            verdict = verdict.after_inner_call_gave_up();
+        }
         let policy: &Policy = self.policy.borrow();
         let (Some(call), Some(mut ticket)) = (&mut self.call, self.ticket.take()) else {
             return Settled::Ended(self.finish(Some(Stop::Permanent)));
@@ -172,7 +227,16 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         });
         let attempts = call.attempts;
         self.output = output.or(self.output.take());
-        self.failure = Some(Failure { timed_out, endpoint });
+        self.failure = Some(Failure { timed_out, endpoint, inner_call_gave_up: inner.gave_up });
+        let is_traced = self.observation.as_ref().is_some_and(|observation| !observation.phase_span.is_disabled());
+        let cause = (is_traced && next != Next::Done).then(|| self.cause());
+        if let Some(observation) = &mut self.observation {
+            observation.phase_span.record("cause", cause.flatten());
+            match next {
+                Next::Retry(delay) if !delay.is_zero() => observation.move_to(Phase::Backoff, policy.durations(), now),
+                _ => observation.end_phase(policy.durations(), now),
+            }
+        }
         match next {
             Next::Done => Settled::Ended(self.finish(None)),
             Next::Stop(stop) => Settled::Ended(self.finish(Some(stop))),
@@ -186,6 +250,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
                     delay_ms = delay.as_millis(),
                     "retrying"
                 );
+                self.operation.will_retry(self.output.as_ref().filter(|_| !timed_out), attempts, delay);
                 Settled::RetryIn(delay)
             }
         }
@@ -194,6 +259,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
     /// Ends the call, which has succeeded unless there is a reason to stop.
     #[inline(never)]
     pub(crate) fn finish(&mut self, stop: Option<Stop>) -> O::Result {
+        let _in_span = self.enter_call_span();
         let call = self.end(Some(stop.map_or(Ok(()), Err)));
         let attempts = call.as_ref().map_or(0, Call::attempts);
         if let Some(stop) = stop.filter(|&stop| stop != Stop::Permanent) {
@@ -208,12 +274,16 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
             );
         }
         let gave_up = call.as_ref().zip(stop).is_some_and(|(call, stop)| call.gives_up(stop));
-        if gave_up && let Some(context) = &self.context {
-            context.give_up();
+        if let Some((call, stop)) = call.as_ref().zip(stop) {
+            self.tell_context(call, Some(stop));
         }
         let timed_out = self.failure.is_some_and(|failure| failure.timed_out);
         let held = call.as_ref().and_then(Call::time_held);
         self.operation.finish(Ending { output: self.output.take(), timed_out, attempts, stop, gave_up, held })
+    }
+
+    fn enter_call_span(&self) -> Option<tracing::span::EnteredSpan> {
+        self.observation.as_ref().map(|observation| observation.call_span.clone().entered())
     }
 
     fn cause(&self) -> Option<String> {
@@ -234,7 +304,26 @@ impl<P: Borrow<Policy>, O: Operation, T> Run<P, O, T> {
             state.rules.end(&mut call, policy.in_flight(), now);
             state.counters.count_call(&call, outcome);
         });
+        if let Some(mut observation) = self.observation.take() {
+            observation.end(call.attempts(), outcome, policy.durations(), now);
+        }
         Some(call)
+    }
+
+    /// Tells the request and the outer attempt of a call that did not succeed. It was cancelled if it has no `stop`.
+    fn tell_context(&mut self, call: &Call, stop: Option<Stop>) {
+        let Some(context) = &self.context else { return };
+        let outer_expiry = context.attempt.as_ref().and_then(|outer| outer.expiry());
+        let ran_out = outer_expiry.is_some_and(|expiry| expiry <= Instant::now());
+        // The outer call may yet save the request, if it was only its timeout that stopped this one.
+        let own_stop = stop.filter(|_| !ran_out);
+        if own_stop.is_some_and(|stop| call.gives_up(stop)) {
+            context.give_up_request();
+        }
+        if let Some(outer) = &context.attempt {
+            let is_passed_up = self.failure.is_some_and(|it| it.inner_call_gave_up) || self.enclosure.end().gave_up;
+            outer.report(InnerCalls { gave_up: is_passed_up || call.forbids_outer_retry(own_stop), ran_out });
+        }
     }
 
     #[cold]
@@ -248,7 +337,9 @@ impl<P: Borrow<Policy>, O: Operation, T> Run<P, O, T> {
             }
             watch_breaker(policy, &self.operation, ticket.endpoint, now, |rules| rules.abandon(call, ticket, now));
         }
-        self.end(None);
+        if let Some(call) = self.end(None) {
+            self.tell_context(&call, None);
+        }
     }
 }
 
@@ -259,12 +350,6 @@ impl<P: Borrow<Policy>, O: Operation, T> Drop for Run<P, O, T> {
             self.cancel();
         }
     }
-}
-
-#[inline(always)]
-fn turn_of(call: &Call, ticket: &Ticket) -> Turn {
-    let time_left = call.expiry(ticket).since(ticket.started);
-    Turn { retry_count: call.attempts - 1, time_left, endpoint: ticket.endpoint }
 }
 
 /// Runs `work` on the rules, and logs it if that opens or closes the endpoint's breaker.

@@ -27,6 +27,9 @@ pub struct Settings {
     pub hold: Option<HoldSettings>,
     /// The most calls under way at once, apart from those that wait in a hold. Further ones stop. Default: 1,024.
     pub max_in_flight: u32,
+    /// Whether a [`Snapshot`](crate::Snapshot) has the durations of calls, attempts and waits. That costs each call an
+    /// allocation and one more look at the clock. Default: `false`.
+    pub histograms: bool,
 }
 
 impl Default for Settings {
@@ -41,14 +44,15 @@ impl Default for Settings {
             breaker: Some(BreakerSettings::default()),
             hold: Some(HoldSettings::default()),
             max_in_flight: Self::DEFAULT_MAX_IN_FLIGHT,
+            histograms: false,
         }
     }
 }
 
-#[doc(hidden)]
 impl Settings {
     pub(crate) const DEFAULT_MAX_IN_FLIGHT: u32 = 1024;
 
+    /// Checks the values, as [`Policy::new`](crate::Policy::new) does.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         require("attempts", self.attempts > 0, || "is 0; use 1 to turn retries off".into())?;
         positive("timeout", self.timeout)?;
@@ -59,7 +63,10 @@ impl Settings {
         self.hold.iter().try_for_each(HoldSettings::validate)?;
         self.breaker.iter().try_for_each(BreakerSettings::validate)
     }
+}
 
+#[doc(hidden)]
+impl Settings {
     /// The longest that one attempt can run.
     pub fn longest_attempt(&self) -> Duration {
         self.timeout.min(self.deadline)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::call::Call;
 use crate::dependency::Dependency;
 use crate::time::Time;
-use crate::{BreakerState, Stop};
+use crate::{BreakerState, Durations, Stop};
 
 /// A policy's counters and state at one moment. Counters only grow.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +41,8 @@ pub struct Snapshot {
     pub budget_left: Option<u64>,
     /// Each endpoint.
     pub endpoints: Vec<EndpointSnapshot>,
+    /// How long calls and their phases took, if [`Settings::histograms`](crate::Settings::histograms) is set.
+    pub durations: Option<Durations>,
     stops: [u64; Stop::ALL.len()],
 }
 
@@ -50,6 +52,8 @@ pub struct Snapshot {
 pub struct EndpointSnapshot {
     #[doc(hidden)]
     pub id: u64,
+    /// Its name in metrics. It is empty unless you set it.
+    pub name: String,
     /// Its breaker's state.
     pub breaker: BreakerState,
     /// Attempts that ended.
@@ -101,6 +105,7 @@ impl Snapshot {
     pub(crate) fn with_state(&self, dependency: &mut Dependency, in_flight: u32, now: Time) -> Snapshot {
         let endpoints = dependency.endpoints.all.iter().map(|endpoint| EndpointSnapshot {
             id: endpoint.id,
+            name: String::new(),
             breaker: endpoint.state(),
             attempts: endpoint.attempts,
             faults: endpoint.faults,
@@ -115,6 +120,7 @@ impl Snapshot {
             waiting: hold.map_or(0, |hold| hold.waiting() as u32),
             hold_left: hold.map(|hold| hold.time_left(now)),
             endpoints: endpoints.collect(),
+            durations: None,
             ..*self
         }
     }

@@ -60,7 +60,7 @@ pub enum Presence {
 }
 
 impl Verdict {
-    #[doc(hidden)]
+    /// The value is what was asked for. Said of an error, it means [`PERMANENT`](Self::PERMANENT).
     pub const SUCCESS: Verdict = Verdict::new(Kind::Success, Health::Good);
     /// Another attempt would fail the same way. The dependency answered, so the breaker counts no fault.
     pub const PERMANENT: Verdict = Verdict::new(Kind::Permanent, Health::Good);
@@ -85,6 +85,11 @@ impl Verdict {
     #[must_use]
     pub const fn after(self, least_delay: Duration) -> Self {
         Self { least_delay, ..self }
+    }
+
+    /// What it means once a call inside the attempt has given up. Only the policy next to a fault retries or holds.
+    pub(crate) fn after_inner_call_gave_up(self) -> Self {
+        if self.kind == Kind::Transient { Self::DONT_RETRY.with_health(self.health) } else { self }
     }
 
     #[doc(hidden)]

@@ -11,14 +11,17 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use serde_json::Value;
 use steadfast_idempotency::internal as keys;
-use steadfast_queue::internal::{Destinations, Filter, Operator, State as JobState};
+use steadfast_queue::internal::Destinations;
+use steadfast_queue::{Operator, State as JobState};
 use steadfast_sim::Plot;
 use steadfast_store::internal::Store;
 
 use super::refused::refuse;
 use super::state::AdminState;
 use super::status::Status;
+use crate::job_json;
 use crate::output::{cell, dated, spell};
+use crate::timeline::Timeline;
 
 /// The most rows of each list.
 const ROWS: u32 = 10;
@@ -60,6 +63,8 @@ struct Live {
     store_is_away: bool,
     outbound_plots: Vec<Plot>,
     inbound_plots: Vec<Plot>,
+    /// The latest troubled calls with their numbers, the newest first.
+    calls: Vec<(u64, Timeline)>,
     has_keys: bool,
     unknown_keys: Vec<Value>,
     destinations: Vec<Value>,
@@ -78,9 +83,12 @@ impl Live {
             let routes = snapshot.routes.iter().filter(|(route, _)| route.guard().is_some() == inbound);
             routes.map(|(route, _)| state.history.plot(route)).collect()
         };
+        let (troubled, _) = state.overview.recorder.troubled_calls(0);
+        let latest = troubled.iter().rev().take(ROWS as usize);
         let mut live = Self {
             outbound_plots: plots(false),
             inbound_plots: plots(true),
+            calls: latest.map(|(number, call)| (*number, Timeline::of(call))).collect(),
             has_keys: status.inbound.iter().any(|route| route.keys.is_some()),
             store_is_away: status.store_up == Some(false),
             unknown_keys: Vec::new(),
@@ -102,14 +110,13 @@ impl Live {
         live
     }
 
-    async fn read_store(&mut self, store: &Store) -> Result<(), steadfast_store::Error> {
+    async fn read_store(&mut self, store: &Store) -> Result<(), steadfast_queue::Error> {
         self.unknown_keys = items(&keys::list(store, keys::Filter::Unknown, None, [""; 3], ROWS).await?);
         self.destinations = items(&Destinations(store).list("", DESTINATIONS).await?);
-        let dead = Filter { state: Some(JobState::Dead), ..Filter::default() };
+        let operator = Operator::from(store.clone());
         for (queue, jobs) in self.status.queues.iter().zip(&mut self.dead_jobs) {
-            let listed = items(&Operator(store).list(&queue.name, &dead, 0, ROWS).await?["jobs"]);
-            for id in listed.iter().filter_map(|job| job["id"].as_str()?.parse().ok()) {
-                jobs.extend(Operator(store).show(id).await?.as_ref().map(dated));
+            for job in operator.list(&queue.name, &JobState::Dead.into(), 0, ROWS).await?.jobs {
+                jobs.extend(operator.job(job.id).await?.as_ref().map(job_json::details));
             }
         }
         Ok(())

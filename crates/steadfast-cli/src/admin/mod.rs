@@ -1,6 +1,7 @@
 //! The admin listener. It reads the system's [overview](crate::overview), and never reaches into a component.
 
 mod access;
+mod calls;
 mod dashboard;
 mod history;
 mod keys;
@@ -40,6 +41,7 @@ pub(crate) fn serve(
         .route("/metrics", get(metrics::scrape))
         .route("/v1/status", get(async |State(state): State<AdminState>| Json(&*state.status().await).into_response()))
         .merge(lifecycle::routes())
+        .merge(calls::routes())
         .merge(queues::routes())
         .merge(sinks::routes())
         .merge(keys::routes())

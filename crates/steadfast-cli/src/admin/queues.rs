@@ -12,14 +12,14 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use steadfast_http::internal::{End, Failure, Problem, buffer, idempotency_key, text};
-use steadfast_queue::internal::{Filter, Handle, MAX_PAYLOAD, Operator, State as JobState};
-use steadfast_queue::{Error, Job};
+use steadfast_queue::internal::{Handle, MAX_PAYLOAD};
+use steadfast_queue::{Error, Filter, Job, Operator, State as JobState};
 
 use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
 use super::state::AdminState;
 use super::status::Queue;
 use crate::config::flag;
-use crate::output::dated;
+use crate::job_json;
 use crate::overview::Snapshot;
 
 const UPLOAD_TIME: std::time::Duration = std::time::Duration::from_secs(30);
@@ -46,10 +46,10 @@ impl From<Error> for Refused {
     }
 }
 
-fn declared(snapshot: &Snapshot, name: Named) -> Result<(&Arc<Handle>, Operator<'_>), Refused> {
+fn declared(snapshot: &Snapshot, name: Named) -> Result<(&Arc<Handle>, Operator), Refused> {
     let name = name.map(|Path(name)| name).unwrap_or_default();
     let found =
-        snapshot.queues.iter().find(|handle| handle.queue.name == name).zip(snapshot.store.as_ref().map(Operator));
+        snapshot.queues.iter().find(|handle| handle.queue.name == name).zip(snapshot.store.clone().map(Operator::from));
     found.ok_or_else(|| {
         Refused(Problem::new(
             404,
@@ -122,20 +122,18 @@ struct Page {
 async fn list(State(snapshot): Shared, name: Named, options: Options<Page>) -> Answer {
     let ((handle, operator), Query(Page { state, destination, status, after, limit })) =
         (declared(&snapshot, name)?, options?);
-    let limit = page_size(limit)?;
-    Ok(Json(dated(
-        &operator
-            .list(&handle.queue.name, &Filter { state, id: None, destination, status }, after.unwrap_or(0), limit)
-            .await?,
-    )))
+    let filter =
+        Filter::with(|filter| (filter.state, filter.destination, filter.status) = (state, destination, status));
+    let page = operator.list(&handle.queue.name, &filter, after.unwrap_or(0), page_size(limit)?).await?;
+    Ok(Json(job_json::page(&page)))
 }
 
 async fn show(State(snapshot): Shared, id: Result<Path<i64>, PathRejection>) -> Answer {
     let job = match (&snapshot.store, id) {
-        (Some(store), Ok(Path(id))) => Operator(store).show(id).await?,
+        (Some(store), Ok(Path(id))) => Operator::from(store.clone()).job(id).await?,
         _ => None,
     };
-    job.map(|job| Json(dated(&job))).ok_or(Refused(Problem::new(
+    job.map(|job| Json(job_json::details(&job))).ok_or(Refused(Problem::new(
         404,
         "job_unknown",
         "there is no such job; a finished one is deleted after keep_done",
@@ -158,14 +156,19 @@ async fn redrive(State(snapshot): Shared, name: Named, options: Options<Redrive>
     let ((handle, operator), Query(Redrive { id, destination, status, new_key, dry_run })) =
         (declared(&snapshot, name)?, options?);
     require_no_body(&body)?;
-    let count = operator
-        .redrive(&handle.queue.name, &Filter { state: None, id, destination, status }, new_key, dry_run)
-        .await?;
+    let mut dead = Filter::from(JobState::Dead);
+    (dead.id, dead.destination, dead.status) = (id, destination, status);
+    let count = crate::jobs::redrive(&operator, &handle.queue.name, &dead, new_key, dry_run).await?;
     Ok(Json(json!({ "redriven": count, "dry_run": dry_run })))
 }
 
 async fn pause(State(snapshot): Shared, name: Named, paused: bool) -> Answer {
     let (handle, operator) = declared(&snapshot, name)?;
-    operator.pause(&handle.queue.name, paused).await?;
+    let queue = &handle.queue.name;
+    if paused {
+        operator.pause(queue).await?
+    } else {
+        operator.resume(queue).await?
+    }
     Ok(Json(json!({ "paused": paused })))
 }

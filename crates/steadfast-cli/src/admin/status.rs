@@ -1,4 +1,4 @@
-//! All that the process is doing, at one moment. `/v1/status` gives it whole, and `/metrics` is made from it.
+//! All that the process is doing, at one moment. `/v1/status` gives it whole.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,7 +8,8 @@ use std::time::Instant;
 use serde::Serialize;
 use steadfast_idempotency::internal::{Held, held};
 use steadfast_proxy::Route;
-use steadfast_queue::internal::{Counts, Handle, Live, Operator};
+use steadfast_queue::internal::Handle;
+use steadfast_queue::{Counts, Operator};
 
 use crate::overview::{Overview, Reloads, Snapshot};
 
@@ -65,13 +66,26 @@ pub(super) struct Queue {
     pub(super) name: String,
     #[serde(flatten)]
     pub(super) counts: Option<Counts>,
-    #[serde(flatten)]
-    pub(super) live: Live,
+    #[serde(skip)]
+    pub(super) snapshot: steadfast_queue::Snapshot,
+    /// This process's attempts, by what followed. An outcome that none has had is left out.
+    attempts: BTreeMap<&'static str, u64>,
+    open_breakers: Vec<String>,
+    problems: BTreeMap<String, String>,
 }
 
 impl Queue {
     pub(super) fn of(handle: &Handle, counts: Option<Counts>) -> Self {
-        Self { name: handle.queue.name.clone(), counts, live: handle.live() }
+        let snapshot = handle.snapshot();
+        let attempts = [("done", snapshot.done), ("retry", snapshot.retried), ("dead", snapshot.dead)];
+        Self {
+            name: handle.queue.name.clone(),
+            counts,
+            attempts: attempts.into_iter().filter(|&(_, count)| count > 0).collect(),
+            open_breakers: snapshot.open_breakers.clone(),
+            problems: snapshot.problems.clone(),
+            snapshot,
+        }
     }
 }
 
@@ -187,9 +201,11 @@ impl Status {
             sinks: futures_util::future::join_all(snapshot.sinks.iter().map(Sink::of)).await,
         };
         if let Some(store) = &snapshot.store {
-            let operator = Operator(store);
+            let operator = Operator::from(store.clone());
             let (refusal, held, counts) = tokio::join!(store.problem(), held(store), operator.counts());
-            let problem = refusal.or_else(|| held.as_ref().err().or(counts.as_ref().err()).map(ToString::to_string));
+            let problem = refusal
+                .or(held.as_ref().err().map(ToString::to_string))
+                .or(counts.as_ref().err().map(ToString::to_string));
             if let Some(cause) = &problem {
                 tracing::warn!(target: "steadfast", cause, "the store is unhealthy");
             }
@@ -236,14 +252,12 @@ impl Inbound {
 impl Outbound {
     fn of(route: &Route, listen: SocketAddr) -> Self {
         let snapshot = route.snapshot();
-        let endpoints = snapshot.endpoints.iter().filter_map(|endpoint| {
-            Some(Endpoint {
-                name: route.endpoint_name(endpoint.id)?,
-                breaker: endpoint.breaker.as_str(),
-                attempts: endpoint.attempts,
-                faults: endpoint.faults,
-                openings: endpoint.openings,
-            })
+        let endpoints = snapshot.endpoints.iter().map(|endpoint| Endpoint {
+            name: endpoint.name.clone(),
+            breaker: endpoint.breaker.as_str(),
+            attempts: endpoint.attempts,
+            faults: endpoint.faults,
+            openings: endpoint.openings,
         });
         Self {
             name: route.name().into(),

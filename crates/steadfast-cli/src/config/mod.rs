@@ -17,7 +17,7 @@ mod value;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use steadfast_proxy::{InboundSettings, OutboundSettings};
+use steadfast_proxy::{InboundSettings, OutboundSettings, RecordSettings};
 
 pub(crate) use self::admin::{Admin, DEFAULT_ADMIN, admin_address_in, admin_token_in};
 pub(crate) use self::case::Case;
@@ -44,6 +44,7 @@ pub(crate) struct Config {
     pub(crate) threads: u16,
     pub(crate) threads_place: Place,
     pub(crate) drain: Duration,
+    pub(crate) records: RecordSettings,
     pub(crate) queues: Vec<steadfast_queue::Queue>,
     pub(crate) sinks: Vec<SinkConfig>,
     pub(crate) inbound: Vec<Placed<InboundSettings>>,
@@ -59,6 +60,7 @@ impl Default for Config {
             threads: 0,
             threads_place: Place::flag("--threads"),
             drain: Duration::from_secs(25),
+            records: RecordSettings::default(),
             queues: Vec::new(),
             sinks: Vec::new(),
             inbound: Vec::new(),
@@ -85,6 +87,8 @@ impl Config {
             return Err(top.error("threads", format!("is over {MAX_THREADS}; use 0 for one per core")));
         }
         top.set("drain", &mut config.drain)?;
+        top.set("access_log", &mut config.records.access_log)?;
+        top.set("record_paths", &mut config.records.paths)?;
         for (name, table) in top.named_tables("queue")? {
             config.queues.push(queue::read(&name, table)?);
         }

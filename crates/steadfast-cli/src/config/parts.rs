@@ -32,7 +32,9 @@ pub(super) fn read_tls(table: &mut Table<'_>) -> Result<Option<TlsFiles>, Exit> 
             (None, None) => None,
             (cert, key) => Some((tls.required("cert", cert, "\"me.pem\"")?, tls.required("key", key, "\"me.key\"")?)),
         };
-        Ok(TlsFiles { ca, identity })
+        let mut files = TlsFiles::default();
+        (files.ca, files.identity) = (ca, identity);
+        Ok(files)
     })
 }
 

@@ -7,9 +7,8 @@ use steadfast::internal::GuardSize;
 use steadfast::{Jitter, Trip};
 use steadfast_http::RetryWrites;
 use steadfast_kafka::internal::{OnCollision, OnTombstone, Reading, Source};
-use steadfast_proxy::{HostName, Origin, PathPrefix, Protocol};
-use steadfast_queue::OnUnknown;
-use steadfast_queue::internal::State;
+use steadfast_proxy::{HostName, LoggedCalls, Origin, PathPrefix, Protocol};
+use steadfast_queue::{OnUnknown, State};
 
 const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
 
@@ -164,6 +163,7 @@ macro_rules! words {
 words! {
     bool { "true" => true, "false" => false }
     Jitter { "full" => Self::Full, "decorrelated" => Self::Decorrelated }
+    LoggedCalls { "off" => Self::Off, "troubled" => Self::Troubled, "all" => Self::All, "false" => Self::Off, "true" => Self::All }
     OnUnknown { "retry" => Self::Retry, "dead" => Self::Dead }
     State { "waiting" => Self::Waiting, "running" => Self::Running, "done" => Self::Done, "dead" => Self::Dead }
     OnCollision { "update" => Self::Update, "keep" => Self::Keep, "replace" => Self::Replace }

@@ -62,7 +62,7 @@ impl Stage {
 
     /// Starts a config that has one route.
     pub(super) async fn route(&mut self, config: Config) -> Result<String, Exit> {
-        let (system, _) = System::start(&Config { threads: 1, ..config }).await?;
+        let (system, _) = System::start(&Config { threads: 1, ..config }, None).await?;
         let url = system.overview.snapshot().routes.iter().map(|(_, address)| format!("http://{address}")).collect();
         self.running.push(system);
         Ok(url)

@@ -64,7 +64,7 @@ pub(super) async fn run(admin: SocketAddr) -> Result<(), Exit> {
         let table = steadfast_store::sql!("CREATE TABLE vitals (reading INTEGER PRIMARY KEY, heart_rate INTEGER)");
         store.open().await?.write(table, Vec::new()).await?;
     }
-    let (system, _) = System::start(&config).await?;
+    let (system, _) = System::start(&config, None).await?;
     let running = system.overview.snapshot();
     let urls: Vec<_> = running.routes.iter().map(|(_, address)| format!("http://{address}")).collect();
     let (Some(address), [stock, payments, orders], [hooks]) = (running.admin, &urls[..], &running.queues[..]) else {

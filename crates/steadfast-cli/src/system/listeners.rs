@@ -13,6 +13,7 @@ use super::supervisor::Component;
 use crate::admin::{self, AdminState};
 use crate::config::Admin;
 use crate::exit::Exit;
+use crate::overview::Overview;
 
 /// What a listener's connections were accepted under. If any of it changes, they must not reach the new routes.
 #[derive(PartialEq)]
@@ -35,14 +36,23 @@ impl ListenerPart {
         settings: ListenerSettings,
         acceptor: Arc<Acceptor>,
         old: &[Arc<Self>],
-        (workers, tasks): (&Arc<Workers>, &TaskTracker),
+        (overview, tasks): (&Overview, &TaskTracker),
     ) -> Result<Arc<Self>, Exit> {
         if let Some(old) = old.iter().find(|old| Arc::ptr_eq(&old.acceptor, &acceptor) && old.settings == settings) {
             return Ok(old.clone());
         }
-        let (name, listener) =
-            (format!("listener.{}", acceptor.address()), Listener::new(settings.tls.clone())?.into());
-        Ok(Arc::new(Self { name, settings, acceptor, listener, workers: workers.clone(), tasks: tasks.clone() }))
+        let (name, listener) = (
+            format!("listener.{}", acceptor.address()),
+            Listener::new(settings.tls.clone(), overview.recorder.clone())?.into(),
+        );
+        Ok(Arc::new(Self {
+            name,
+            settings,
+            acceptor,
+            listener,
+            workers: overview.workers.clone(),
+            tasks: tasks.clone(),
+        }))
     }
 }
 

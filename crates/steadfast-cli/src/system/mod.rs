@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use steadfast_proxy::{Resources, Workers};
+use steadfast_proxy::{Recorder, Resources, Workers};
 use tokio::sync::mpsc;
 
 pub(crate) use self::plan::Plan;
@@ -28,6 +28,7 @@ use crate::config::Config;
 use crate::exit::Exit;
 use crate::log::ONCE;
 use crate::overview::{Changes, Health, Overview, ReloadRequest};
+use crate::telemetry::Tracing;
 
 /// Further requests for a reload wait for room.
 const MAX_RELOAD_REQUESTS: usize = 16;
@@ -46,9 +47,13 @@ pub(crate) struct System {
 
 impl System {
     /// Nothing is served until every port is bound. The receiver has the admin listener's requests for a reload.
-    pub(crate) async fn start(config: &Config) -> Result<(Self, mpsc::Receiver<ReloadRequest>), Exit> {
+    pub(crate) async fn start(
+        config: &Config,
+        tracing: Option<Tracing>,
+    ) -> Result<(Self, mpsc::Receiver<ReloadRequest>), Exit> {
         let ((reload_requests, requests), resources) = (mpsc::channel(MAX_RELOAD_REQUESTS), Resources::default());
         let files_open_at_start = file_shares::open_now(file_shares::limit()?);
+        let (tracer, spans) = tracing.map(|tracing| (tracing.tracer, tracing.counts)).unzip();
         let overview = Arc::new(Overview {
             snapshot: Default::default(),
             components: Default::default(),
@@ -57,6 +62,8 @@ impl System {
             reload_requests,
             workers: Workers::start(config.worker_threads())?.into(),
             files: resources.files.clone(),
+            recorder: Recorder::start(tracer.clone(), std::io::stdout())?.into(),
+            spans,
         });
         let (inbound_and_workers, outbound_calls, give_up) = Default::default();
         let process = ProcessState {
@@ -66,6 +73,7 @@ impl System {
             inbound_and_workers,
             outbound_calls,
             give_up,
+            tracer,
         };
         let mut system =
             Self { overview, configured_threads: config.threads, process, plan: Plan::default(), running: Vec::new() };
@@ -88,6 +96,7 @@ impl System {
         let new_warnings = plan.warnings.iter().filter(|warning| !self.plan.warnings.contains(warning));
         new_warnings.for_each(|warning| tracing::warn!(target: ONCE, "{warning}"));
         self.overview.files.divide(plan.files.limit, plan.files.kept_back, plan.sockets.len());
+        self.overview.recorder.configure(plan.records);
         plan.routes.iter().for_each(|part| part.route.read_tls_files());
         plan.listeners.iter().for_each(|part| part.listener.read_tls_files());
         *self.overview.snapshot.write() = Arc::new(plan.snapshot());

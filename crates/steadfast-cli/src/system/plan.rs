@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use steadfast_proxy::Resources;
+use opentelemetry_sdk::trace::SdkTracer;
+use steadfast_proxy::{RecordSettings, Resources};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -35,6 +36,8 @@ pub(super) struct ProcessState {
     pub(super) outbound_calls: TaskTracker,
     /// Tells the queues that a drain is nearly over.
     pub(super) give_up: CancellationToken,
+    /// There is none while tracing is off.
+    pub(super) tracer: Option<SdkTracer>,
 }
 
 #[derive(Clone, Default)]
@@ -42,6 +45,7 @@ pub(crate) struct Plan {
     pub(super) drain: Duration,
     pub(super) warnings: Vec<String>,
     pub(super) files: FileShares,
+    pub(super) records: RecordSettings,
     store: Option<Arc<StorePart>>,
     queues: Vec<Arc<QueuePart>>,
     sinks: Vec<Arc<SinkPart>>,
@@ -56,7 +60,13 @@ impl Plan {
     pub(super) async fn next(&self, config: &Config, process: &ProcessState) -> Result<Self, Exit> {
         let threads = process.admin_state.overview.workers.threads();
         let files = FileShares::of(config, threads, process.files_open_at_start, file_shares::limit()?);
-        let mut new = Self { drain: config.drain, warnings: check::warnings(config), files, ..Self::default() };
+        let mut new = Self {
+            drain: config.drain,
+            warnings: check::warnings(config),
+            files,
+            records: config.records,
+            ..Self::default()
+        };
         // A reload that cannot have its ports must not migrate a store. A start binds them last, so that no probe
         // finds them open during a long migration.
         if !self.components().is_empty() {
@@ -65,7 +75,8 @@ impl Plan {
         if let Some(wanted) = config.needed_store() {
             let store = StorePart::plan(wanted, self.store.as_ref(), &process.admin_state.overview).await?;
             for queue in &config.queues {
-                let queue = QueuePart::plan(queue, &files, &store, &self.queues, &process.give_up)?;
+                let queue =
+                    QueuePart::plan(queue, &files, &store, &self.queues, (&process.give_up, process.tracer.as_ref()))?;
                 new.warnings.extend(queue.warning(files.limit));
                 new.queues.push(queue);
             }
@@ -128,8 +139,7 @@ impl Plan {
                 (ListenerSettings { is_inbound: true, tls: settings.tls.clone() }, &process.inbound_and_workers)
             }
         };
-        let listener =
-            ListenerPart::plan(settings, acceptor, &old.listeners, (&process.admin_state.overview.workers, tasks))?;
+        let listener = ListenerPart::plan(settings, acceptor, &old.listeners, (&process.admin_state.overview, tasks))?;
         self.listeners.push(listener.clone());
         Ok(listener)
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use opentelemetry_sdk::trace::SdkTracer;
 use steadfast_kafka::internal::Sink;
 use steadfast_queue::Queue;
 use steadfast_queue::internal::{Deliver, Handle};
@@ -17,6 +18,7 @@ use super::supervisor::Component;
 use crate::check;
 use crate::config::SinkConfig;
 use crate::exit::Exit;
+use crate::telemetry::traced;
 
 /// How long a successor waits before it starts beside its predecessor, as another process would. A queue may then be
 /// over its `concurrency` for a while, which is better than no deliveries behind one slow attempt.
@@ -64,7 +66,7 @@ impl QueuePart {
         files: &FileShares,
         store: &Arc<StorePart>,
         old: &[Arc<Self>],
-        give_up: &CancellationToken,
+        (give_up, tracer): (&CancellationToken, Option<&SdkTracer>),
     ) -> Result<Arc<Self>, Exit> {
         let (old, kafka_files) =
             (old.iter().find(|old| old.settings.name == wanted.name), KafkaFiles::read(&wanted.kafka));
@@ -82,7 +84,7 @@ impl QueuePart {
             kafka_files,
             store: store.clone(),
             handle: Arc::new(Handle::new(queue, store.store.clone(), old.map(|old| &*old.handle))),
-            deliver: deliver?,
+            deliver: tracer.into_iter().fold(deliver?, |deliver, tracer| traced(deliver, &wanted.name, tracer.clone())),
             handover: old.map(|old| old.handover.clone()).unwrap_or_default(),
             give_up: give_up.clone(),
         }))

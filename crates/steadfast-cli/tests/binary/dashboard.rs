@@ -1,12 +1,9 @@
-//! The dashboard in a real browser, and the metrics and alert rules under Prometheus's own checks.
+//! The dashboard in a real browser.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use steadfast_testkit::*;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
 
 use crate::keys::KEYED;
 use crate::process::{Folder, outbound};
@@ -43,6 +40,16 @@ async fn it_shows_a_hold_and_a_breaker_opening_and_mends_a_job_and_a_key_by_keyb
     browser.shows("#outbound-api .holding .open", "3").await;
     callers.join_all().await;
     browser.shows("#outbound-api .open", "open").await;
+
+    let front = steadfast.listener("inbound.front");
+    Client::http1()
+        .send(http::Request::get(format!("{front}/hats?q=s3cret")).header("x-request-id", HOSTILE), "")
+        .await;
+    browser.shows("#calls caption", HOSTILE).await;
+    browser.shows("#calls caption", "front GET /hats 503").await;
+    browser.shows("#calls td:last-child", &format!("{url}: status 503")).await;
+    let is_drawn = "return document.querySelector('#calls rect.fault').getBoundingClientRect().width > 0";
+    assert_eq!(browser.run(is_drawn).await, true);
 
     post(&steadfast.admin("/v1/queues/hooks/jobs"), &[("authorization", "Bearer s3cret")], HOSTILE).await;
     browser.shows("#job-1 pre", HOSTILE).await;
@@ -91,45 +98,4 @@ async fn a_page_from_another_origin_can_neither_read_nor_change_anything() {
 
     browser.open(&steadfast.admin("/")).await;
     assert!(browser.run(&try_both).await == "read" && is_paused().await);
-}
-
-#[tokio::test]
-#[ignore = "needs promtool; run scripts/test"]
-async fn the_watched_demo_has_every_part_and_promtool_takes_its_metrics_and_the_manuals_alerts() {
-    let folder = Folder::new();
-    let mut demo = folder
-        .command(&["demo", "--watch", "--admin", "0"])
-        .env("TMPDIR", folder.path(""))
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let line = BufReader::new(demo.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-    let url = line.split(' ').find(|word| word.starts_with("http://")).unwrap();
-    let parts = ["Dead jobs", "Outcome unknown", "Oldest dead messages", "Oldest collisions"];
-    until("all has gone wrong", async || {
-        tokio::time::sleep(ms(500)).await;
-        let (live, metrics) = (get(&format!("{url}dashboard")).await, get(&format!("{url}metrics")).await);
-        folder.write("metrics", &metrics.body);
-        parts.iter().all(|part| live.text().contains(part)) && metrics.text().contains("sink_lag")
-    })
-    .await;
-
-    let rules = crate::docs::block("operations.md", "yaml", "groups:");
-    let metrics = std::fs::read_to_string(folder.path("metrics")).unwrap();
-    for name in rules.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| word.starts_with("steadfast_"))
-    {
-        assert!(metrics.contains(&format!("# TYPE {name} ")), "an alert uses {name}, which is no metric");
-    }
-    folder.write("rules", rules);
-    for kind in ["metrics", "rules"] {
-        let input = std::fs::File::open(folder.path(kind)).unwrap();
-        let checked = Command::new("promtool")
-            .args(["check", kind])
-            .args((kind == "rules").then(|| folder.path(kind)))
-            .stdin(input)
-            .output()
-            .await
-            .unwrap();
-        assert!(checked.status.success(), "{checked:?}");
-    }
 }

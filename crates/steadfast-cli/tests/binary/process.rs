@@ -16,7 +16,7 @@ pub(crate) fn binary() -> String {
     std::env::var("STEADFAST_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_steadfast").into())
 }
 
-fn in_repository(path: &str) -> PathBuf {
+pub(crate) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
@@ -105,7 +105,7 @@ impl Folder {
         Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
     }
 
-    fn write_config(&self, config: &str) {
+    pub(crate) fn write_config(&self, config: &str) {
         self.write("steadfast.toml", format!("admin = '127.0.0.1:0'\n{config}"));
     }
 

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use reqwest::{Client, Url};
 use serde::Deserialize;
 use steadfast::InvalidSetting;
-use steadfast_http::internal::{TlsError, TlsFiles, TlsWatch, in_words};
+use steadfast_http::TlsFiles;
+use steadfast_http::internal::{TlsError, TlsWatch, in_words};
 
 use super::{Registered, Schemas, avro, json_schema, protobuf};
 

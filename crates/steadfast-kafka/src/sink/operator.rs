@@ -162,7 +162,7 @@ impl Sink {
         let taken = conn.run(TAKE, args![name, first, last]).await?;
         let taken = taken.iter().map(|row| row.get("id")).collect::<Result<Vec<i64>, _>>()?;
         let part = Vec::from_iter(part.iter().filter(|(id, _)| taken.contains(id)));
-        let batch = Batch::of(part.iter().map(|(_, message)| message.clone()).collect());
+        let batch = Batch::new(part.iter().map(|(_, message)| message.clone()));
         self.write_batch(conn, &schemas, &batch).await?;
         let rejected = std::mem::take(&mut *batch.rejected.lock());
         for (id, message) in &part {

@@ -25,12 +25,14 @@ use super::serve::{Connections, serve};
 use super::table::{RequestedHost, Table};
 use super::watchdog::Activity;
 use crate::open_files::OpenFiles;
+use crate::record::Recorder;
+use crate::record::recording::Recording;
 use crate::route::addresses::{AddressRewriter, has_addresses};
 use crate::route::forwarded::Peer;
 use crate::route::guarded::GuardedRequest;
 use crate::route::tunnel::tunnel;
 use crate::route::{Route, headers};
-use crate::upstream::origin::{Origin, default_port};
+use crate::upstream::origin::{Origin, default_port, scheme};
 use crate::upstream::response_body::ResponseBody;
 
 /// A response that keeps its guard's slot and its share of the open files for as long as its body is being sent.
@@ -47,6 +49,7 @@ pub(super) struct Caller {
     pub(super) activity: Arc<Activity>,
     pub(super) connections: Connections,
     pub(super) files: Arc<OpenFiles>,
+    pub(super) recorder: Arc<Recorder>,
     /// Whether its requests come through a `CONNECT`.
     pub(super) is_inside_connect: bool,
 }
@@ -63,18 +66,20 @@ impl Caller {
     /// This is no `async fn`, which would keep two more copies of the request.
     fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> BoxFuture<'static, Reply> {
         let table = self.table.read().clone();
+        let recording = Recording::begin(&self.recorder, &request, scheme(self.peer.is_tls));
         let requested = match headers::validate(&request) {
             Ok(host) => self.requested(&request, host),
-            Err(problem) => return ready(refuse_and_close(&problem, &request)).boxed(),
+            Err(problem) => return ready(recording.answered(refuse_and_close(&problem, &request))).boxed(),
         };
         if request.method() == Method::CONNECT {
-            return ready(self.connect(&table, &requested, request)).boxed();
+            return ready(recording.answered(self.connect(&table, &requested, request))).boxed();
         }
         let Some(route) = table.find(&requested, request.uri().path()).cloned() else {
-            return ready(own_answer(&no_route(&requested), is_grpc(request.headers()))).boxed();
+            return ready(recording.answered(own_answer(&no_route(&requested), is_grpc(request.headers())))).boxed();
         };
+        recording.set_route(route.recorded_name.clone());
         if let Err(problem) = route.prepare(&mut request, self.peer) {
-            return ready(refuse_and_close(&problem, &request)).boxed();
+            return ready(recording.answered(refuse_and_close(&problem, &request))).boxed();
         }
         self.activity.allow_stall(route.stall_limit());
         let upgrade = has(request.headers(), &UPGRADE).then(|| hyper::upgrade::on(&mut request));
@@ -84,21 +89,22 @@ impl Caller {
             if needs_a_file {
                 let waiting = timeout(route.upstream.policy.settings().deadline, self.allowance.take(&self.files));
                 let Ok(taken) = waiting.boxed().await else {
-                    return own_answer(&Failure::Shortage.problem(), is_grpc(request.headers()));
+                    return recording.answered(own_answer(&Failure::Shortage.problem(), is_grpc(request.headers())));
                 };
                 file = Some(taken);
             }
-            let (mut response, slot) = route.call(request.map(Answer::passed), &self.connections.tasks).await;
+            let (mut response, slot) =
+                route.call(request.map(Answer::passed), &self.connections.tasks, &recording).await;
             if response.status() == StatusCode::SWITCHING_PROTOCOLS {
                 let Some(upgrade) = upgrade.filter(|_| has(response.headers(), &UPGRADE)) else {
-                    return own_answer(&Failure::BadAnswer.problem(), false);
+                    return recording.answered(own_answer(&Failure::BadAnswer.problem(), false));
                 };
                 self.start_tunnel(&route, upgrade, hyper::upgrade::on(&mut response));
             }
             if has_addresses(response.headers()) {
                 self.lead_back(&mut response, &route, (&table, &requested));
             }
-            response.map(|body| Holding::new(body, (slot, file)))
+            recording.answered(response.map(|body| Holding::new(body, (slot, file))))
         })
     }
 

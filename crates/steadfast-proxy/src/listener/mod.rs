@@ -16,7 +16,8 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use parking_lot::RwLock;
-use steadfast_http::internal::{TlsError, TlsFiles, TlsWatch, causes, in_words, is_bad_certificate};
+use steadfast_http::TlsFiles;
+use steadfast_http::internal::{TlsError, TlsWatch, causes, in_words, is_bad_certificate};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -29,6 +30,7 @@ use self::table::Table;
 use self::watchdog::HEAD_TIMEOUT;
 use self::workers::Workers;
 use crate::open_files::CallerFile;
+use crate::record::Recorder;
 use crate::route::Route;
 use crate::route::forwarded::Peer;
 use crate::tls_upkeep;
@@ -37,13 +39,14 @@ use crate::tls_upkeep;
 pub struct Listener {
     tls: Option<Arc<TlsWatch<TlsAcceptor>>>,
     table: Arc<RwLock<Arc<Table>>>,
+    recorder: Arc<Recorder>,
 }
 
 impl Listener {
     /// A listener with no routes yet.
-    pub fn new(tls: Option<TlsFiles>) -> Result<Self, TlsError> {
+    pub fn new(tls: Option<TlsFiles>, recorder: Arc<Recorder>) -> Result<Self, TlsError> {
         let watch = |files| TlsWatch::new(files, |files| files.server().map(|config| Arc::new(config).into()));
-        Ok(Self { tls: tls.map(watch).transpose()?.map(Arc::new), table: Arc::default() })
+        Ok(Self { tls: tls.map(watch).transpose()?.map(Arc::new), table: Arc::default(), recorder })
     }
 
     /// Swaps all of its routes at once, for the next request on every connection.
@@ -70,6 +73,7 @@ impl Listener {
                     activity: Arc::default(),
                     connections: connections.clone(),
                     files: acceptor.files.clone(),
+                    recorder: self.recorder.clone(),
                     is_inside_connect: false,
                 };
                 if let Ok(socket) = socket.into_std() {

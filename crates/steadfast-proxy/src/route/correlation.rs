@@ -4,14 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use parking_lot::Mutex;
 use steadfast::{Context, Key};
 use steadfast_http::internal::text;
 use tokio::time::Instant;
 
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+use crate::trace_headers::{REQUEST_ID, TRACEPARENT, trace_id};
+
 const MAX_ID: usize = 256;
 /// A service may work on after its request has timed out. Its id is kept this long, so that no call starts for it.
 const LINGER: Duration = Duration::from_secs(60);
@@ -39,20 +39,22 @@ pub(crate) struct Correlation {
 }
 
 fn ids(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let is_trace_id =
-        |id: &&str| id.len() == 32 && id.bytes().all(|it| it.is_ascii_hexdigit()) && id.bytes().any(|it| it != b'0');
-    let trace = text(headers, &TRACEPARENT).and_then(|parent| parent.split('-').nth(1)).filter(is_trace_id);
+    let trace = text(headers, &TRACEPARENT).and_then(trace_id);
     trace.into_iter().chain(text(headers, &REQUEST_ID).filter(|id| (1..=MAX_ID).contains(&id.len())))
 }
 
+/// Gives a request an id if it has none.
+pub(crate) fn ensure_id(headers: &mut HeaderMap) {
+    if ids(headers).next().is_none()
+        && let Ok(id) = Key::random().as_str().try_into()
+    {
+        headers.insert(REQUEST_ID, id);
+    }
+}
+
 impl Correlations {
-    /// Remembers a request, and gives it an id if it has none.
-    pub(crate) fn open(self: &Arc<Self>, headers: &mut HeaderMap, deadline: Option<Instant>) -> Correlation {
-        if ids(headers).next().is_none()
-            && let Ok(id) = Key::random().as_str().try_into()
-        {
-            headers.insert(REQUEST_ID, id);
-        }
+    /// Remembers a request by its ids.
+    pub(crate) fn open(self: &Arc<Self>, headers: &HeaderMap, deadline: Option<Instant>) -> Correlation {
         let mut state = self.0.lock();
         let held = ids(headers).map(Arc::<str>::from).map(|id| {
             let entry = state.by_id.entry(id.clone()).or_insert(Entry { context: Context::default(), requests: 0 });
@@ -131,16 +133,20 @@ impl Drop for Correlation {
 mod tests {
     use super::*;
 
-    fn with(name: HeaderName, value: &str) -> HeaderMap {
+    fn with(name: http::HeaderName, value: &str) -> HeaderMap {
         HeaderMap::from_iter([(name, value.parse().unwrap())])
+    }
+
+    fn with_new_id() -> HeaderMap {
+        with(REQUEST_ID, Key::random().as_str())
     }
 
     #[test]
     fn no_run_of_ids_grows_the_map() {
         let correlations = Arc::<Correlations>::default();
-        (0..100).for_each(|_| correlations.open(&mut HeaderMap::new(), None).answered());
+        (0..100).for_each(|_| correlations.open(&with_new_id(), None).answered());
         assert!(correlations.0.lock().by_id.is_empty());
-        (0..MAX_LINGERING + 100).for_each(|_| drop(correlations.open(&mut HeaderMap::new(), None)));
+        (0..MAX_LINGERING + 100).for_each(|_| drop(correlations.open(&with_new_id(), None)));
         assert_eq!(correlations.0.lock().by_id.len(), MAX_LINGERING);
     }
 
@@ -148,20 +154,19 @@ mod tests {
     fn requests_of_one_trace_share_the_latest_deadline_and_the_mark() {
         let (correlations, now) = (Arc::<Correlations>::default(), Instant::now());
         let span = |span: u8| with(TRACEPARENT, &format!("00-{:032x}-{span:016x}-01", 7));
-        let (first, second) =
-            (correlations.open(&mut span(1), Some(now + LINGER)), correlations.open(&mut span(2), Some(now)));
+        let (first, second) = (correlations.open(&span(1), Some(now + LINGER)), correlations.open(&span(2), Some(now)));
         assert_eq!(correlations.context(&span(3)).deadline(), Some(now + LINGER));
         correlations.context(&span(3)).give_up();
         assert!(first.gave_up() && second.gave_up());
         drop((first, second));
-        assert!(!correlations.open(&mut span(4), None).gave_up());
+        assert!(!correlations.open(&span(4), None).gave_up());
     }
 
     #[test]
     fn a_malformed_traceparent_is_left_alone_and_a_request_id_is_added() {
         for parent in ["", "-", "00-zz-1-01", &format!("00-{:032x}-1-01", 0)] {
             let mut headers = with(TRACEPARENT, parent);
-            Arc::<Correlations>::default().open(&mut headers, None);
+            ensure_id(&mut headers);
             assert!(headers[TRACEPARENT] == parent && headers.contains_key(REQUEST_ID));
         }
     }

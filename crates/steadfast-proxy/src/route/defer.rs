@@ -12,6 +12,7 @@ use steadfast_queue::Job;
 use steadfast_queue::internal::Handle;
 use tokio::time::Instant;
 
+use crate::trace_headers::TRACEPARENT;
 use crate::upstream::connection::RequestBody;
 use crate::upstream::origin::Origin;
 
@@ -72,7 +73,7 @@ impl Deferral {
         if let Some(encoding) = header(CONTENT_ENCODING) {
             job = job.header(CONTENT_ENCODING.as_str(), encoding);
         }
-        if let Some(parent) = header(HeaderName::from_static("traceparent")).filter(|parent| parent.len() < 256) {
+        if let Some(parent) = header(TRACEPARENT).filter(|parent| parent.len() < 256) {
             job = job.traceparent(parent);
         }
         Ok(Some(Deferrable { job: job.key(key).url(url).trusted(), payload: read.bytes }))

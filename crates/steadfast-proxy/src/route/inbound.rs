@@ -8,9 +8,10 @@ use std::time::Duration;
 use http::{HeaderMap, Request, Response};
 use steadfast::internal::{Driver, GuardSize, keep_a_tenth, timeout_at};
 use steadfast::{Context, HoldSettings, InvalidSetting, Settings, Stop};
+use steadfast_http::TlsFiles;
 use steadfast_http::internal::{
-    Admitted, CallerTimes, Failure, HttpCall, NoWork, PROXY_STATUS, Problem, TlsFiles, drop_times, is_grpc,
-    is_server_error, pass_up,
+    Admitted, CallerTimes, Failure, HttpCall, NoWork, PROXY_STATUS, Problem, drop_times, is_grpc, is_server_error,
+    pass_up,
 };
 use steadfast_http::{Answer, BoxError, Guard, Rules};
 use steadfast_idempotency::Scope;
@@ -19,10 +20,14 @@ use steadfast_store::internal::Store;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use super::correlation::Correlations;
+use super::correlation::{Correlations, ensure_id};
 use super::forwarded::{self, Peer};
 use super::guarded::{CallerWatch, GuardedRequest, GuardedThrough};
+use super::inbound_metrics::{Stopwatch, Timings};
+use super::recorded::Recorded;
 use super::selector::Selector;
+use crate::record::recording::Recording;
+use crate::record::steps::Wait;
 use crate::upstream::Upstream;
 use crate::upstream::attempt::Through;
 use crate::upstream::connection::RequestBody;
@@ -112,6 +117,7 @@ impl InboundSettings {
 pub(crate) struct Inbound {
     pub(crate) guard: Guard,
     pub(crate) keys: Option<Front>,
+    pub(super) timings: Arc<Timings>,
     size: GuardSize,
     adds_forwarded: bool,
     trust_caller: bool,
@@ -139,6 +145,7 @@ impl Inbound {
         Ok(Self {
             guard: guard.trust_caller(settings.trust_caller),
             keys: settings.idempotency.clone().map(front).transpose()?,
+            timings: predecessor.map(|old| old.timings.clone()).unwrap_or_default(),
             size: settings.max_in_flight,
             adds_forwarded: settings.forwarded,
             trust_caller: settings.trust_caller,
@@ -163,6 +170,7 @@ impl Inbound {
         tasks: &TaskTracker,
         upstream: &Arc<Upstream>,
         mut request: Request<RequestBody>,
+        recording: &Recording,
     ) -> (Response<Answer<ResponseBody>>, Option<Arc<GuardedRequest>>) {
         let policy = &upstream.policy;
         let hold_capacity = policy.settings().hold.filter(|_| policy.is_holding()).map_or(0, |hold| hold.calls);
@@ -171,13 +179,15 @@ impl Inbound {
             Err(rejection) => return (*rejection, None),
         };
         let (guarded, times) = (GuardedRequest::new(slot), times.given(request.body()));
-        let watch = CallerWatch(&guarded.slot);
+        let (watch, _timed) = (CallerWatch(&guarded.slot), Stopwatch::start(&self.timings.calls));
         if guarded.slot.had_to_wait() {
+            let _timed = Stopwatch::start(&self.timings.guard_waits);
+            recording.wait(Wait::Guard);
             let (longest, grpc) = (Instant::now() + policy.settings().timeout, is_grpc(request.headers()));
             let turn = std::future::poll_fn(|cx| guarded.slot.poll_turn(cx));
             let until = times.deadline_if_body_ends().map_or(longest, |deadline| deadline.min(longest));
             match Box::pin(timeout_at(until, turn)).await {
-                Ok(Ok(())) => {}
+                Ok(Ok(())) => recording.end_wait(),
                 Ok(Err(rejection)) => return (refusal.reject(rejection, grpc), None),
                 Err(_) => {
                     guarded.slot.expired();
@@ -192,7 +202,7 @@ impl Inbound {
             None => Reading::Unkeyed(request),
         };
         let (response, failure) = match reading {
-            Reading::Unkeyed(request) => self.forward(upstream, &guarded, request, times, refusal).await,
+            Reading::Unkeyed(request) => self.forward(upstream, (&guarded, recording), request, times, refusal).await,
             Reading::Refused(mut response) => {
                 if is_server_error(&response) {
                     refusal.write(response.headers_mut());
@@ -206,11 +216,12 @@ impl Inbound {
                 let (grpc, deadline) = (is_grpc(request.headers()), times.deadline_if_body_ends());
                 let (route, upstream, guarded, tracker) =
                     (self.clone(), upstream.clone(), guarded.clone(), tasks.clone());
+                let recording = recording.clone();
                 let running = tasks.spawn(async move {
                     let forward = |request: Request<_>| {
                         route.forward(
                             &upstream,
-                            &guarded,
+                            (&guarded, &recording),
                             request.map(Answer::own),
                             CallerTimes::default(),
                             refusal.clone(),
@@ -239,7 +250,7 @@ impl Inbound {
     async fn forward(
         &self,
         upstream: &Arc<Upstream>,
-        guarded: &Arc<GuardedRequest>,
+        (guarded, recording): (&Arc<GuardedRequest>, &Recording),
         mut request: Request<RequestBody>,
         CallerTimes { deadline, after_body }: CallerTimes,
         refusal: NoWork,
@@ -251,10 +262,14 @@ impl Inbound {
         // The service's calls end a little before its own time does, so that it can still answer.
         let due =
             |from: Instant| from + keep_a_tenth(deadline.map_or(timeout, |deadline| timeout.min(deadline - from)));
-        let correlation = self.correlations.open(request.headers_mut(), Some(due(Instant::now())));
+        // In this order, so that turning tracing on takes no id from a service that forwards only `X-Request-Id`.
+        ensure_id(request.headers_mut());
+        recording.stamp(request.headers_mut());
+        let correlation = self.correlations.open(request.headers(), Some(due(Instant::now())));
         // A stream that has no deadline ends by its caller's leaving, and its server must hear of that.
         let outlives_caller = quiet.is_none() || deadline.is_some();
         let transport = GuardedThrough { through: Through(upstream), guarded, outlives_caller };
+        let transport = Recorded { transport, upstream, recording };
         let call =
             HttpCall::forwarding(rules, request, deadline, transport).due_after_body(after_body).quiet_for(quiet);
         let upload = call.upload();
@@ -272,6 +287,10 @@ impl Inbound {
             never = follow_upload => never,
         };
 
+        // The reasons for not retrying say nothing here, where no failed request is ever retried.
+        let is_of_interest =
+            |stop: &Stop| !matches!(stop, Stop::Permanent | Stop::UnsafeToRepeat | Stop::ToldNotToRetry);
+        concluded.stop.into_iter().filter(is_of_interest).for_each(|stop| recording.stopped(stop));
         // A request that was stopped before its attempt, as in a hold, was never sent.
         let failure = concluded.failure.or(concluded.unanswered.as_ref().map(|_| Failure::NotSent));
         let had_no_turn = concluded.failure.is_none()

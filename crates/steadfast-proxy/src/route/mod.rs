@@ -9,7 +9,9 @@ pub(crate) mod forwarded;
 pub(crate) mod guarded;
 pub(crate) mod headers;
 pub(crate) mod inbound;
+mod inbound_metrics;
 pub(crate) mod outbound;
+mod recorded;
 pub(crate) mod selector;
 pub(crate) mod tunnel;
 
@@ -18,7 +20,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use http::{Request, Response};
-use steadfast::{Policy, Snapshot};
+use steadfast::{EndpointSnapshot, Measured, Metrics, Policy, Snapshot};
 use steadfast_http::internal::{Problem, is_grpc};
 use steadfast_http::{Answer, BoxError, Guard};
 use steadfast_queue::internal::Handle;
@@ -34,6 +36,7 @@ use self::inbound::{Inbound, InboundSettings};
 use self::outbound::{Outbound, OutboundSettings};
 use self::selector::Selector;
 use crate::open_files::OpenFiles;
+use crate::record::recording::{Recording, RouteName};
 use crate::upstream::Upstream;
 use crate::upstream::connection::RequestBody;
 use crate::upstream::response_body::ResponseBody;
@@ -52,6 +55,7 @@ pub struct Resources {
 pub struct Route {
     pub(crate) selector: Selector,
     pub(crate) upstream: Arc<Upstream>,
+    pub(crate) recorded_name: Arc<RouteName>,
     via: Via,
     role: Role,
 }
@@ -94,18 +98,27 @@ impl Route {
     async fn new(
         role: Role,
         selector: Selector,
-        (upstream, policy): (UpstreamSettings, steadfast::Settings),
+        (upstream, mut policy): (UpstreamSettings, steadfast::Settings),
         resources: &Resources,
         predecessor: Option<&Self>,
     ) -> Result<Self, BoxError> {
+        let is_inbound = matches!(role, Role::Inbound(_));
+        let direction = if is_inbound { "inbound" } else { "outbound" };
+        let recorded_name = Arc::new(RouteName { name: policy.name.clone(), direction });
+        policy.histograms = true;
         let old = predecessor.map(|old| &*old.upstream);
         let policy = match old {
             Some(old) => old.policy.successor(policy)?,
             None => Policy::new(policy)?,
         };
-        let keeps_host = matches!(role, Role::Inbound(_));
-        let upstream = Arc::new(Upstream::new((upstream, policy), keeps_host, &resources.files, old).await?);
-        Ok(Self { selector, upstream, via: predecessor.map_or_else(Via::new, |old| old.via.clone()), role })
+        let upstream = Arc::new(Upstream::new((upstream, policy), is_inbound, &resources.files, old).await?);
+        Ok(Self {
+            selector,
+            upstream,
+            recorded_name,
+            via: predecessor.map_or_else(Via::new, |old| old.via.clone()),
+            role,
+        })
     }
 
     /// Applies its settings to all that it shares with its predecessor, whose [upkeep](Self::keep_up) must have ended.
@@ -144,14 +157,25 @@ impl Route {
         &self.upstream.policy.settings().name
     }
 
-    /// Its counters and state.
+    /// Its counters and state. An endpoint that has just gone is left out.
     pub fn snapshot(&self) -> Snapshot {
-        self.upstream.policy.snapshot()
+        let mut snapshot = self.upstream.policy.snapshot();
+        let name =
+            |endpoint: &mut EndpointSnapshot| self.upstream.endpoint_name(endpoint.id).map(|it| endpoint.name = it);
+        snapshot.endpoints.retain_mut(|endpoint| name(endpoint).is_some());
+        snapshot
     }
 
-    /// The name of an endpoint in a snapshot, unless it has just gone.
-    pub fn endpoint_name(&self, id: u64) -> Option<String> {
-        self.upstream.endpoint_name(id)
+    /// Adds its metrics to `page`.
+    pub fn write_metrics(&self, page: &mut Metrics) {
+        match &self.role {
+            Role::Outbound(_) => self.snapshot().write_metrics(self.name(), page),
+            Role::Inbound(inbound) => {
+                inbound.guard.snapshot().write_metrics(self.name(), page);
+                inbound.keys.iter().for_each(|keys| keys.snapshot().write_metrics(self.name(), page));
+                inbound_metrics::write(self.name(), &self.upstream.policy.snapshot(), &inbound.timings, page);
+            }
+        }
     }
 
     fn as_inbound(&self) -> Option<&Inbound> {
@@ -177,10 +201,13 @@ impl Route {
         &'a self,
         request: Request<RequestBody>,
         tasks: &'a TaskTracker,
+        recording: &'a Recording,
     ) -> impl Future<Output = (Response<Answer<ResponseBody>>, Option<Arc<GuardedRequest>>)> + 'a {
         let answering = match &self.role {
-            Role::Inbound(inbound) => inbound.call(tasks, &self.upstream, request).boxed().left_future(),
-            Role::Outbound(outbound) => outbound.call(&self.upstream, request).map(|it| (it, None)).right_future(),
+            Role::Inbound(inbound) => inbound.call(tasks, &self.upstream, request, recording).boxed().left_future(),
+            Role::Outbound(outbound) => {
+                outbound.call(&self.upstream, request, recording).map(|it| (it, None)).right_future()
+            }
         };
         answering.map(|(mut response, slot)| {
             let is_grpc = is_grpc(response.headers());

@@ -13,7 +13,9 @@ use steadfast_http::{Answer, Rules};
 
 use super::correlation::Correlations;
 use super::defer::Deferral;
+use super::recorded::Recorded;
 use super::selector::Selector;
+use crate::record::recording::Recording;
 use crate::upstream::Upstream;
 use crate::upstream::attempt::Through;
 use crate::upstream::connection::RequestBody;
@@ -44,16 +46,17 @@ pub(crate) struct Outbound {
 }
 
 impl Outbound {
-    pub(crate) fn call(
-        &self,
-        upstream: &Arc<Upstream>,
+    pub(crate) fn call<'a>(
+        &'a self,
+        upstream: &'a Arc<Upstream>,
         request: Request<RequestBody>,
+        recording: &'a Recording,
     ) -> impl Future<Output = Response<Answer<ResponseBody>>> {
         match &self.deferral {
-            Some(deferral) => Box::pin(self.call_or_defer(deferral, upstream, request)).left_future(),
+            Some(deferral) => Box::pin(self.call_or_defer(deferral, upstream, request, recording)).left_future(),
             None => {
                 let linked = self.correlations.context(request.headers());
-                self.call_in(linked, Waits::IfAwayOrSilent, upstream, request).right_future()
+                self.call_in(linked, Waits::IfAwayOrSilent, upstream, request, recording).right_future()
             }
         }
     }
@@ -63,20 +66,23 @@ impl Outbound {
         deferral: &Deferral,
         upstream: &Arc<Upstream>,
         mut request: Request<RequestBody>,
+        recording: &Recording,
     ) -> Response<Answer<ResponseBody>> {
         let (linked, timeout) = (self.correlations.context(request.headers()), upstream.policy.settings().timeout);
+        recording.stamp(request.headers_mut());
         let deferrable = match deferral.prepare(&mut request, self.rules.replay_limit, timeout).await {
             Ok(Some(deferrable)) => deferrable,
-            Ok(None) => return self.call_in(linked, Waits::IfAwayOrSilent, upstream, request).await,
+            Ok(None) => return self.call_in(linked, Waits::IfAwayOrSilent, upstream, request, recording).await,
             Err(failure) => return failure.problem().response(false),
         };
         // A call that ends in the queue has not given up, and has no need to wait in a hold.
         let own = Context::new(linked.deadline());
-        let response = self.call_in(own.clone(), Waits::Never, upstream, request).await;
+        let response = self.call_in(own.clone(), Waits::Never, upstream, request, recording).await;
         if own.gave_up()
             && response.status().is_server_error()
             && let Some(accepted) = deferral.accept(deferrable).await
         {
+            recording.deferred();
             return accepted;
         }
         if own.gave_up() {
@@ -85,21 +91,24 @@ impl Outbound {
         response
     }
 
-    fn call_in(
-        &self,
+    fn call_in<'a>(
+        &'a self,
         context: Context,
         waits: Waits,
-        upstream: &Arc<Upstream>,
+        upstream: &'a Arc<Upstream>,
         request: Request<RequestBody>,
+        recording: &'a Recording,
     ) -> impl Future<Output = Response<Answer<ResponseBody>>> {
         let times = CallerTimes::of(request.headers()).given(request.body());
         let (context, policy) = (context.within(times.deadline), &upstream.policy);
         let quiet = upstream.longest_quiet(&self.rules, &request);
-        let call = HttpCall::new(&self.rules, request, context.deadline(), Through(upstream))
+        let transport = Recorded { transport: Through(upstream), upstream, recording };
+        let call = HttpCall::new(&self.rules, request, context.deadline(), transport)
             .waiting(waits)
             .due_after_body(times.after_body)
             .quiet_for(quiet);
-        Driver::new(policy, Some(context), call).map(|mut concluded| {
+        Driver::new(policy, Some(context), call).map(move |mut concluded| {
+            concluded.stop.into_iter().for_each(|stop| recording.stopped(stop));
             let stop = concluded.unanswered.as_ref().and_then(|ending| ending.stop);
             if matches!(stop, Some(Stop::BreakerOpen | Stop::Unavailable | Stop::HoldFull)) {
                 let seconds = policy.admits_in().as_millis().div_ceil(1000).max(1);

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use rustls::ClientConfig;
-use steadfast_http::internal::{Failure, TlsError, TlsFiles, TlsWatch};
+use steadfast_http::TlsFiles;
+use steadfast_http::internal::{Failure, TlsError, TlsWatch};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};

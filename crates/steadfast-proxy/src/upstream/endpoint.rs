@@ -15,6 +15,7 @@ use super::origin::Origin;
 use super::pool::Pool;
 use super::send_error::SendError;
 use super::settings::Protocol;
+use crate::record::endpoint_name::EndpointName;
 
 /// How often a request waits for a shared connect and finds no room on it, before it connects by itself.
 const SHARED_CONNECTS: usize = 3;
@@ -26,6 +27,7 @@ pub(super) struct Endpoint {
     pub(super) address: Option<SocketAddr>,
     /// An address of the same name in the other IP family, for a host or a network that has only one of the two.
     pub(super) fallback: RwLock<Option<SocketAddr>>,
+    pub(super) recorded_name: Arc<EndpointName>,
     pub(super) connector: Arc<Connector>,
     pub(super) pool: Pool,
 }

@@ -34,6 +34,7 @@ use self::origin::Origin;
 use self::resolve::Freshness;
 use self::settings::UpstreamSettings;
 use crate::open_files::OpenFiles;
+use crate::record::endpoint_name::EndpointName;
 use crate::tls_upkeep;
 
 /// How often idle connections are looked at.
@@ -56,6 +57,13 @@ pub(crate) struct Upstream {
 struct Endpoints {
     all: Vec<Arc<Endpoint>>,
     last_id: EndpointId,
+}
+
+impl Endpoints {
+    /// The endpoint with this id, or another if it has gone in the moment since the policy chose it.
+    fn find(&self, id: EndpointId) -> Option<&Arc<Endpoint>> {
+        self.all.iter().find(|endpoint| endpoint.id == id).or(self.all.last())
+    }
 }
 
 impl Upstream {
@@ -100,10 +108,12 @@ impl Upstream {
         self.endpoints.read().all.iter().find(|endpoint| endpoint.id == id).map(|endpoint| endpoint.name())
     }
 
-    /// The endpoint with this id, or another if it has gone in the moment since the policy chose it.
+    pub(crate) fn recorded_name(&self, id: EndpointId) -> Option<Arc<EndpointName>> {
+        self.endpoints.read().find(id).map(|endpoint| endpoint.recorded_name.clone())
+    }
+
     fn endpoint(&self, id: EndpointId) -> Option<Arc<Endpoint>> {
-        let all = &self.endpoints.read().all;
-        all.iter().find(|endpoint| endpoint.id == id).or(all.last()).cloned()
+        self.endpoints.read().find(id).cloned()
     }
 
     pub(crate) fn read_tls_files(&self) {
@@ -177,6 +187,7 @@ impl Upstream {
                     origin: origin.clone(),
                     address,
                     fallback: fallback.into(),
+                    recorded_name: origin.recorded_name(address.map(|address| address.ip())).into(),
                     connector: self.connector.clone(),
                     pool: Default::default(),
                 }));

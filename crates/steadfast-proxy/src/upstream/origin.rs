@@ -1,12 +1,15 @@
 //! An upstream URL, checked once.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use http::uri::Authority;
 use http::{HeaderValue, Uri};
 use rustls::pki_types::ServerName;
 use url::{Host, Position, Url};
+
+use crate::record::endpoint_name::EndpointName;
 
 /// Where a route sends its requests: a scheme, a host, a port and a path prefix.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +37,12 @@ impl Origin {
     /// Whether it is reached over TLS.
     pub fn is_https(&self) -> bool {
         self.tls
+    }
+
+    /// The name in records of its endpoint at `address`.
+    pub(crate) fn recorded_name(&self, address: Option<IpAddr>) -> EndpointName {
+        let origin = format!("{}://{}", scheme(self.tls), self.authority);
+        EndpointName { origin, host: self.host.clone(), port: self.port, address }
     }
 
     /// The target of a request, under this origin's prefix.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use steadfast::InvalidSetting;
-use steadfast_http::internal::TlsFiles;
+use steadfast_http::TlsFiles;
 
 use super::origin::Origin;
 

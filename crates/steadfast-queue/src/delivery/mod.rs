@@ -18,9 +18,18 @@ use futures_util::future::BoxFuture;
 use steadfast::Key;
 
 use self::destination::Destination;
+use crate::Job;
 use crate::scheduler::report::{Ending, Report};
 
-/// A job, as one attempt sees it.
+/// A job, as one attempt sees it. To test a handler, make one from a [`Job`]:
+///
+/// ```
+/// use steadfast_queue::{Delivery, Job};
+///
+/// let delivery = Delivery::from(Job::json("sync", &42)?).with_retry_count(2);
+/// assert_eq!((delivery.json::<u32>()?, delivery.retry_count()), (42, 2));
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 pub struct Delivery {
     pub(crate) id: i64,
     pub(crate) attempt: u32,
@@ -34,11 +43,53 @@ pub struct Delivery {
     pub(crate) traceparent: Option<String>,
     pub(crate) trusted: bool,
     pub(crate) created_at: i64,
+    /// How long ago it was enqueued when it was claimed, by the database's clock.
+    pub(crate) waited: Duration,
     /// What earlier attempts have done of it, in the transport's own terms.
     pub(crate) progress: Option<Vec<u8>>,
 }
 
+/// The first attempt at a job with the id 1. Its key is random unless the job has one.
+impl From<Job> for Delivery {
+    fn from(job: Job) -> Self {
+        Self {
+            id: 1,
+            attempt: 1,
+            headers: job.stored_headers(),
+            key: job.key.unwrap_or_else(Key::random),
+            payload: job.payload,
+            content_type: Some(job.content_type),
+            url: job.url,
+            destination: None,
+            ordering_key: job.ordering_key,
+            traceparent: job.traceparent,
+            trusted: false,
+            created_at: 0,
+            waited: Duration::ZERO,
+            progress: None,
+        }
+    }
+}
+
 impl Delivery {
+    /// The same with another id.
+    #[must_use]
+    pub fn with_id(self, id: i64) -> Self {
+        Self { id, ..self }
+    }
+
+    /// The same after this many earlier attempts.
+    #[must_use]
+    pub fn with_retry_count(self, retry_count: u32) -> Self {
+        Self { attempt: retry_count.saturating_add(1), ..self }
+    }
+
+    /// The same with another W3C trace context.
+    #[must_use]
+    pub fn with_traceparent(self, traceparent: impl Into<String>) -> Self {
+        Self { traceparent: Some(traceparent.into()), ..self }
+    }
+
     /// The job's id.
     pub fn id(&self) -> i64 {
         self.id

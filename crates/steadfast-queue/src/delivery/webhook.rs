@@ -10,9 +10,10 @@ use reqwest::dns::{Name, Resolve, Resolving};
 use reqwest::{Client, RequestBuilder};
 use steadfast::InvalidSetting;
 use steadfast_http::Rules;
+use steadfast_http::TlsFiles;
 use steadfast_http::internal::{
-    Failure, IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsFiles, TlsWatch, causes, in_words,
-    reqwest_failure, retry_after,
+    Failure, IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsWatch, causes, in_words, reqwest_failure,
+    retry_after,
 };
 use tokio::time::{Instant, timeout_at};
 use tower::util::MapRequestLayer;

@@ -77,8 +77,10 @@ impl Ending {
 /// How an attempt went.
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub(crate) ending: Ending,
-    pub(crate) status: Option<u16>,
+    /// How it ended.
+    pub ending: Ending,
+    /// The status of the receiver's answer.
+    pub status: Option<u16>,
     /// What the receiver said, or why it said nothing. For a success, what was left undone.
     pub(crate) answer: String,
     /// The least time before another attempt.

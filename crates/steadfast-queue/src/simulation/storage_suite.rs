@@ -16,7 +16,7 @@ use crate::scheduler::decision::{Decision, Fate};
 use crate::scheduler::lease::{Hold, Lease};
 use crate::scheduler::plan::{Applied, Claim, LaneName, PAGE, Pick, Plan, Scope, Survey};
 use crate::storage::destinations::Destinations;
-use crate::storage::operator::Operator;
+use crate::storage::queue_row;
 use crate::{Job, Queue, storage};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -117,7 +117,7 @@ impl Subject {
         self.write(declare, args![lane.unwrap_or("unused")]).await;
         match (self.store(), lane) {
             (Some(store), Some(lane)) => assert!(Destinations(store).pause(lane, paused).await.unwrap()),
-            (Some(store), None) => Operator(store).pause("q", paused).await.unwrap(),
+            (Some(store), None) => queue_row::pause(store, "q", paused).await.unwrap(),
             (None, _) => {}
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use steadfast_store::internal::{Conn, Row, Sql};
 use steadfast_store::{Error, args, sql};
@@ -38,7 +39,7 @@ macro_rules! claim {
                 "WHERE (SELECT paused FROM steadfast_destinations WHERE name = wanted" ["", "COLLATE \"default\""] ") IS NOT true"
                 [")", "))"]
             "RETURNING id, fence, attempts, last_delay," now "- since_at AS age, ordering_key IS NOT NULL AS is_ordered,
-                CAST(created_at AS BIGINT) AS created_at, trusted = 1 AS trusted, progress,"
+                CAST(created_at AS BIGINT) AS created_at," now "AS claimed_at, trusted = 1 AS trusted, progress,"
                 (as_stored "destination") "AS destination,"
                 (as_stored "lane") "AS lane,
                 payload IS NOT NULL AND payload_bytes IS NOT NULL AS both_payloads,"
@@ -123,6 +124,7 @@ async fn jobs_by_lane(conn: &mut Conn<'_>, rows: &[Row]) -> Result<HashMap<Vec<u
 
 fn delivery_of(row: &Row, lease: &Lease, destination: Option<Arc<Destination>>) -> Result<Claimed, Error> {
     let key = row.text("delivery_key")?.unwrap_or_default().parse();
+    let (created_at, claimed_at): (i64, i64) = (row.get("created_at")?, row.get("claimed_at")?);
     Ok(match (key, row.bytes("body")?, row.get::<Option<i64>>("age")?) {
         (Err(error), ..) => Err(format!("idempotency_key is wrong: {error}")),
         (_, None, _) => Err(crate::Error::TooLarge.to_string()),
@@ -140,7 +142,8 @@ fn delivery_of(row: &Row, lease: &Lease, destination: Option<Arc<Destination>>) 
             ordering_key: row.text("ordering_key")?,
             traceparent: row.text("traceparent")?,
             trusted: row.flag("trusted")?,
-            created_at: row.get("created_at")?,
+            created_at,
+            waited: Duration::from_millis(claimed_at.saturating_sub(created_at).try_into().unwrap_or(0)),
             progress: row.bytes("progress")?,
         }),
     })

@@ -1,4 +1,4 @@
-//! Inserts a job, or finds the one that has its key.
+//! Inserts jobs, or finds those that have their keys.
 
 use steadfast::Key;
 use steadfast_store::internal::{Conn, Row, Sql, Store, Value};
@@ -14,6 +14,23 @@ const INSERT: Sql = sql!(
     "ON CONFLICT DO NOTHING RETURNING id"
 );
 
+/// The jobs are a JSON list, and get their ids in its order.
+const INSERT_MANY: Sql = sql!(
+    "INSERT INTO steadfast_outbox
+       (queue, idempotency_key, payload_bytes, url, destination, content_type, headers, ordering_key, traceparent, run_at)
+     SELECT" [
+        "value ->> 'queue', value ->> 'key', unhex(value ->> 'payload'), value ->> 'url', value ->> 'destination',
+             value ->> 'content_type', value ->> 'headers', value ->> 'ordering_key', value ->> 'traceparent',
+             (julianday('now') - 2440587.5) * 86400000 + (value ->> 'delay')
+         FROM json_each($1) WHERE true ORDER BY key",
+        "queue, key, decode(payload, 'hex'), url, destination, content_type, headers, ordering_key, traceparent,
+             clock_timestamp() + delay * interval '1 millisecond'
+         FROM ROWS FROM (json_to_recordset($1::json) AS (queue text, key text, payload text, url text, destination text,
+             content_type text, headers text, ordering_key text, traceparent text, delay bigint)) WITH ORDINALITY
+         ORDER BY ordinality"
+    ] "ON CONFLICT DO NOTHING RETURNING id, queue, idempotency_key"
+);
+
 const FIRST: Sql = sql!(
     "SELECT id, coalesce(payload_bytes," (to_utf8 "payload") ") = $3
                 AND coalesce(url, '') = coalesce($4, '') AND coalesce(destination, '') = coalesce($5, '') AS same,
@@ -27,6 +44,26 @@ pub(crate) async fn insert_on(conn: &mut Conn<'_>, job: &Job) -> Result<i64, Err
         Some(row) => Ok(row.get("id")?),
         None => first(conn.run(FIRST, identity(job)).await?),
     }
+}
+
+/// Inserts them in one statement, and gives their ids in the same order.
+pub(crate) async fn insert_many_on(conn: &mut Conn<'_>, jobs: &[Job]) -> Result<Vec<i64>, Error> {
+    let list = serde_json::Value::from_iter(jobs.iter().map(as_json)).to_string();
+    let identify = |row: &Row| Ok((row.get("id")?, row.get("queue")?, row.get("idempotency_key")?));
+    let inserted = conn.run(INSERT_MANY, args![list]).await?;
+    let mut inserted: Vec<(i64, String, Option<String>)> =
+        inserted.iter().map(identify).collect::<Result<_, steadfast_store::Error>>()?;
+    inserted.sort_unstable();
+    let (mut inserted, mut ids) = (inserted.into_iter().peekable(), Vec::with_capacity(jobs.len()));
+    for job in jobs {
+        // A job whose key was taken has no row among them.
+        let own = inserted.next_if(|(_, queue, key)| *queue == job.queue && key.as_deref() == key_of(job));
+        ids.push(match own {
+            Some((id, ..)) => id,
+            None => first(conn.run(FIRST, identity(job)).await?)?,
+        });
+    }
+    Ok(ids)
 }
 
 /// Inserts it, and gives its id once it is on disk.
@@ -47,16 +84,41 @@ pub(crate) async fn insert(store: &Store, job: &Job) -> Result<i64, Error> {
     }
 }
 
+fn key_of(job: &Job) -> Option<&str> {
+    job.key.as_ref().map(Key::as_str)
+}
+
 fn identity(job: &Job) -> Vec<Value> {
-    args![&job.queue, job.key.as_ref().map(Key::as_str), &job.payload[..], job.url.as_ref(), job.destination.as_ref()]
+    args![&job.queue, key_of(job), &job.payload[..], job.url.as_ref(), job.destination.as_ref()]
 }
 
 fn values(job: &Job) -> Vec<Value> {
-    let headers = (!job.headers.is_empty()).then(|| serde_json::json!(job.headers).to_string());
     let mut values = identity(job);
-    values.extend(args![&job.content_type, headers, job.ordering_key.as_ref(), job.traceparent.as_ref(), job.trusted]);
+    values.extend(args![
+        &job.content_type,
+        job.stored_headers(),
+        job.ordering_key.as_ref(),
+        job.traceparent.as_ref(),
+        job.trusted
+    ]);
     values.push(job.delay.map_or(Value::Int(None), Value::from));
     values
+}
+
+fn as_json(job: &Job) -> serde_json::Value {
+    let delay = job.delay.and_then(|delay| if let Value::Int(millis) = delay.into() { millis } else { None });
+    serde_json::json!({
+        "queue": job.queue,
+        "key": key_of(job),
+        "payload": hex::encode(&job.payload),
+        "url": job.url,
+        "destination": job.destination,
+        "content_type": job.content_type,
+        "headers": job.stored_headers(),
+        "ordering_key": job.ordering_key,
+        "traceparent": job.traceparent,
+        "delay": delay,
+    })
 }
 
 /// The job that had the key first. It can have been deleted in the moment since, and the caller may then try again.

@@ -6,7 +6,7 @@ pub(crate) mod jobs;
 mod leases;
 pub(crate) mod operator;
 mod ordering;
-mod queue_row;
+pub(crate) mod queue_row;
 mod results;
 mod survey;
 pub(crate) mod upkeep;

@@ -29,7 +29,7 @@ pub(super) async fn spend_rate(conn: &mut Conn<'_>, queue: &str, spent_to: i64) 
     conn.run(SPEND_RATE, args![queue, spent_to]).await.map(drop)
 }
 
-pub(super) async fn pause(store: &Store, queue: &str, paused: bool) -> Result<(), Error> {
+pub(crate) async fn pause(store: &Store, queue: &str, paused: bool) -> Result<(), Error> {
     store.write(PAUSE, args![queue, paused]).await.map(drop)
 }
 

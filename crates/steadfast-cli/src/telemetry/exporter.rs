@@ -1,0 +1,100 @@
+//! Sends batches of spans to the collector, and counts what becomes of them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
+use opentelemetry_otlp::{ExporterBuildError, Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
+use opentelemetry_sdk::trace::{SpanData, SpanExporter};
+use steadfast::Metrics;
+use steadfast_http::TlsFiles;
+use tokio::runtime::Handle;
+
+use super::environment::Export;
+use crate::exit::Exit;
+
+/// The spans that have left the queue.
+#[derive(Debug, Default)]
+pub(crate) struct SpanCounts {
+    exported: AtomicU64,
+    failed: AtomicU64,
+}
+
+impl SpanCounts {
+    pub(crate) fn write_metrics(&self, page: &mut Metrics) {
+        for (outcome, count) in [("exported", &self.exported), ("failed", &self.failed)] {
+            page.counter(
+                "spans",
+                "Spans that were sent to the collector",
+                &[("outcome", outcome)],
+                count.load(Relaxed),
+            );
+        }
+    }
+}
+
+/// The SDK calls it on a thread of its own, which has no runtime. The runtime of the admin side does its I/O.
+#[derive(Debug)]
+pub(super) struct Exporter {
+    otlp: opentelemetry_otlp::SpanExporter,
+    runtime: Handle,
+    timeout: Duration,
+    counts: Arc<SpanCounts>,
+}
+
+impl Exporter {
+    pub(super) fn new(Export { protocol, tls, timeout }: Export, counts: Arc<SpanCounts>) -> Result<Self, Exit> {
+        let unusable = |error| Exit::usage(format!("a certificate of OTEL_EXPORTER_OTLP_* cannot be used: {error}"));
+        let rustls = tls.client().map_err(unusable)?;
+        let builder = opentelemetry_otlp::SpanExporter::builder();
+        let built = if protocol == Protocol::Grpc {
+            builder.with_tonic().with_protocol(protocol).with_tls_config(grpc_tls(&tls)?).build()
+        } else {
+            // `HTTP_PROXY` may name this very process, and each export would then make spans of its own.
+            let client = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(rustls).build()?;
+            builder.with_http().with_protocol(protocol).with_http_client(client).build()
+        };
+        Ok(Self { otlp: built.map_err(without_values)?, runtime: Handle::current(), timeout, counts })
+    }
+}
+
+fn grpc_tls(files: &TlsFiles) -> std::io::Result<ClientTlsConfig> {
+    let tls = match &files.ca {
+        Some(ca) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(std::fs::read(ca)?)),
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    Ok(match &files.identity {
+        Some((certificate, key)) => tls.identity(Identity::from_pem(std::fs::read(certificate)?, std::fs::read(key)?)),
+        None => tls,
+    })
+}
+
+/// Such an error begins with the name of what is wrong, and may go on to quote it.
+fn without_values(error: ExporterBuildError) -> Exit {
+    match error {
+        ExporterBuildError::InvalidConfiguration(text) => {
+            Exit::usage(format!("the exporter cannot use its {}", text.split(':').next().unwrap_or_default()))
+        }
+        other => other.into(),
+    }
+}
+
+impl SpanExporter for Exporter {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let spans = batch.len() as u64;
+        let in_time = async { tokio::time::timeout(self.timeout, self.otlp.export(batch)).await };
+        let result = self.runtime.block_on(in_time).unwrap_or(Err(OTelSdkError::Timeout(self.timeout)));
+        let count = if result.is_ok() { &self.counts.exported } else { &self.counts.failed };
+        count.fetch_add(spans, Relaxed);
+        result.inspect_err(
+            |error| tracing::warn!(target: "steadfast", spans, "the collector did not take spans: {error}"),
+        )
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.otlp.set_resource(resource);
+    }
+}

@@ -1,0 +1,65 @@
+//! OpenTelemetry traces, as the standard `OTEL_*` variables ask for them.
+//!
+//! A span that has ended goes to a bounded queue, which a thread of the SDK exports from. While the collector is slow
+//! or away that queue fills, and further spans are dropped. No call ever waits for it.
+
+mod environment;
+mod exporter;
+mod jobs;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use opentelemetry::trace::TracerProvider;
+use opentelemetry::{InstrumentationScope, Key, KeyValue};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+
+use self::environment::Export;
+use self::exporter::Exporter;
+pub(crate) use self::exporter::SpanCounts;
+pub(crate) use self::jobs::traced;
+use crate::exit::Exit;
+use crate::log::ONCE;
+
+/// Tracing, while it is on.
+#[derive(Clone)]
+pub(crate) struct Tracing {
+    provider: SdkTracerProvider,
+    pub(crate) tracer: SdkTracer,
+    pub(crate) counts: Arc<SpanCounts>,
+}
+
+impl Tracing {
+    /// A wrong variable turns tracing off and does not stop the process, since it may be meant for another program in
+    /// the same environment.
+    pub(crate) fn start() -> Option<Self> {
+        let export = Export::read(|name| std::env::var(name).ok()).map_err(Exit::usage);
+        let started = export.and_then(|export| export.map(Self::exporting).transpose());
+        started.inspect_err(|error| tracing::warn!(target: ONCE, "tracing is off: {}", error.message())).ok()?
+    }
+
+    fn exporting(export: Export) -> Result<Self, Exit> {
+        let counts = Arc::<SpanCounts>::default();
+        let exporter = Exporter::new(export, counts.clone())?;
+        let provider = SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build();
+        let scope = InstrumentationScope::builder("steadfast").with_version(env!("CARGO_PKG_VERSION")).build();
+        tracing::info!(target: ONCE, "tracing is on");
+        Ok(Self { tracer: provider.tracer_with_scope(scope), provider, counts })
+    }
+
+    /// Exports the spans that are left, for up to `limit`.
+    pub(crate) async fn flush(self, limit: Duration) {
+        let _ = tokio::task::spawn_blocking(move || self.provider.shutdown_with_timeout(limit)).await;
+    }
+}
+
+/// As the environment describes this process, with `steadfast` as the service's name if it gives none.
+fn resource() -> Resource {
+    let name = Key::from_static_str("service.name");
+    let described = Resource::builder().build();
+    match described.get(&name).filter(|name| !name.as_str().starts_with("unknown_service")) {
+        Some(_) => described,
+        None => Resource::builder().with_attribute(KeyValue::new(name, "steadfast")).build(),
+    }
+}

@@ -1,0 +1,23 @@
+//! An endpoint, as records and spans name it.
+
+use std::fmt;
+use std::net::IpAddr;
+
+/// It lacks the path of the upstream's URL, which may be a credential.
+pub(crate) struct EndpointName {
+    /// The scheme and the authority.
+    pub(crate) origin: String,
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    /// `None` while the host has never resolved.
+    pub(crate) address: Option<IpAddr>,
+}
+
+impl fmt::Display for EndpointName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.address.filter(|_| self.host.parse::<IpAddr>().is_err()) {
+            Some(address) => write!(f, "{} ({address})", self.origin),
+            None => f.write_str(&self.origin),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Follows one call from its request to the head of its response, and hands what happened to the recorder.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, Request, Response};
+use parking_lot::Mutex;
+use steadfast::Stop;
+use tokio::time::Instant;
+
+use super::Recorder;
+use super::call::{CallRecord, millis};
+use super::endpoint_name::EndpointName;
+use super::spans::CallSpans;
+use super::steps::{Activity, AttemptEnd, Step, Steps, Wait};
+use super::summary::{Outcome, RequestSummary};
+use crate::trace_headers::trace_id;
+
+/// One call under way. Its record is made when the last clone is dropped, so a call whose caller has left has one too,
+/// and that of a keyed request has the attempt that ran on after it.
+#[derive(Clone)]
+pub(crate) struct Recording(Arc<Mutex<State>>);
+
+/// A route, as a record names it.
+pub(crate) struct RouteName {
+    pub(crate) name: String,
+    pub(crate) direction: &'static str,
+}
+
+struct State {
+    recorder: Arc<Recorder>,
+    began: Instant,
+    request: RequestSummary,
+    route: Option<Arc<RouteName>>,
+    /// What the call is doing, and since when.
+    present: Option<(Activity, Instant)>,
+    steps: Steps,
+    outcome: Outcome,
+    /// There are none while tracing is off.
+    spans: Option<Box<CallSpans>>,
+}
+
+impl Recording {
+    pub(crate) fn begin<B>(recorder: &Arc<Recorder>, request: &Request<B>, scheme: &'static str) -> Self {
+        let (summary, began) = (RequestSummary::of(request, recorder.keeps_paths()), Instant::now());
+        let spans = recorder.tracer.as_ref().map(|tracer| CallSpans::begin(tracer, request, &summary, scheme, began));
+        Self(Arc::new(Mutex::new(State {
+            recorder: recorder.clone(),
+            began,
+            request: summary,
+            route: None,
+            present: None,
+            steps: Steps::default(),
+            outcome: Outcome::default(),
+            spans: spans.map(Box::new),
+        })))
+    }
+
+    pub(crate) fn set_route(&self, route: Arc<RouteName>) {
+        self.0.lock().route = Some(route);
+    }
+
+    /// Notes the request's id in `headers`. With tracing on, makes the call's own span the parent that they name.
+    pub(crate) fn stamp(&self, headers: &mut HeaderMap) {
+        let state = &mut *self.0.lock();
+        state.request.note_request_id(headers);
+        state.spans.iter().for_each(|spans| spans.stamp_call(headers));
+    }
+
+    /// With tracing on, the attempt's `headers` get a `traceparent` of its own.
+    pub(crate) fn begin_attempt(&self, endpoint: Option<Arc<EndpointName>>, headers: &mut HeaderMap) {
+        let (state, now) = (&mut *self.0.lock(), Instant::now());
+        state.end_step(now);
+        if let Some(spans) = &mut state.spans {
+            spans.begin_attempt(&state.request, endpoint.as_deref(), (state.outcome.attempts, now), headers);
+        }
+        state.outcome.attempts = state.outcome.attempts.saturating_add(1);
+        state.present = Some((Activity::Attempt(endpoint, AttemptEnd::Cancelled), now));
+    }
+
+    pub(crate) fn end_attempt(&self, how: AttemptEnd) {
+        let state = &mut *self.0.lock();
+        if let Some((Activity::Attempt(_, end), _)) = &mut state.present {
+            *end = how;
+            state.end_step(Instant::now());
+        }
+    }
+
+    /// The wait goes on until the next step begins, or until [`end_wait`](Self::end_wait).
+    pub(crate) fn wait(&self, wait: Wait) {
+        let state = &mut *self.0.lock();
+        if !matches!(state.present, Some((Activity::Wait(present), _)) if present == wait) {
+            let now = Instant::now();
+            state.end_step(now);
+            state.present = Some((Activity::Wait(wait), now));
+            state.outcome.was_held |= wait == Wait::Hold;
+        }
+    }
+
+    pub(crate) fn end_wait(&self) {
+        self.0.lock().end_step(Instant::now());
+    }
+
+    pub(crate) fn stopped(&self, stop: Stop) {
+        let state = &mut *self.0.lock();
+        state.end_step(Instant::now());
+        state.outcome.stop = Some(stop);
+    }
+
+    pub(crate) fn deferred(&self) {
+        self.0.lock().outcome.is_deferred = true;
+    }
+
+    /// Notes the response that the caller gets, and passes it on.
+    pub(crate) fn answered<B>(self, response: Response<B>) -> Response<B> {
+        self.0.lock().outcome.note_response(&response);
+        response
+    }
+}
+
+impl State {
+    fn end_step(&mut self, now: Instant) {
+        if let Some((activity, began)) = self.present.take() {
+            let step = Step { activity, began, ended: now };
+            self.spans.iter_mut().for_each(|spans| spans.end_step(&step));
+            self.steps.push(step);
+        }
+    }
+
+    fn record(&self, now: Instant) -> CallRecord {
+        let Self { request, outcome, route, .. } = self;
+        let (attempts, waits) = self.steps.records(self.began);
+        let callers_trace = || trace_id(request.traceparent.as_ref()?.to_str().ok()?).map(Into::into);
+        let arrived = jiff::Timestamp::now().saturating_sub(now - self.began).unwrap_or_default();
+        CallRecord {
+            time: format!("{arrived:.3}"),
+            route: route.as_ref().map(|route| route.name.clone()),
+            direction: route.as_ref().map(|route| route.direction.into()),
+            method: request.method().into(),
+            path: request.path().map(Into::into),
+            status: outcome.status.map(Into::into),
+            grpc_status: outcome.grpc_status,
+            duration_ms: millis(now - self.began),
+            stop: outcome.stop_name().map(Into::into),
+            error: outcome.error.map(Into::into),
+            replayed: outcome.is_replayed,
+            deferred: outcome.is_deferred,
+            trace_id: self.spans.as_ref().map(|spans| spans.trace_id()).or_else(callers_trace),
+            request_id: request.request_id().map(Into::into),
+            attempts,
+            waits,
+            omitted_steps: self.steps.omitted,
+        }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        let is_troubled = self.outcome.is_troubled();
+        let is_kept = is_troubled || self.recorder.logs_every_call();
+        if !is_kept && self.spans.is_none() {
+            return;
+        }
+        let now = Instant::now();
+        self.end_step(now);
+        if let Some(spans) = &self.spans {
+            let route = self.route.as_ref().map(|route| (&*route.name, route.direction));
+            spans.end(&self.request, route, &self.outcome, now);
+        }
+        if is_kept {
+            self.recorder.keep(self.record(now), is_troubled);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The attempts and the waits of a call that is under way.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use steadfast_http::internal::Failure;
+use tokio::time::Instant;
+
+use super::call::{AttemptRecord, WaitRecord, millis};
+use super::endpoint_name::EndpointName;
+
+/// The steps that are kept of one call. A call that probes through a long hold has many more.
+const MAX_STEPS: usize = 32;
+/// The bytes that are kept of an error's text.
+const MAX_CAUSE: usize = 200;
+
+/// What a call can wait for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    Backoff,
+    Hold,
+    /// Its turn at an inbound route's guard.
+    Guard,
+}
+
+impl Wait {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Backoff => "backoff",
+            Self::Hold => "hold",
+            Self::Guard => "guard",
+        }
+    }
+}
+
+/// How an attempt ended.
+pub(crate) enum AttemptEnd {
+    /// With an answer, which may carry a gRPC error.
+    Answer(StatusCode, Option<u8>),
+    /// With none, for this cause.
+    Failure(Failure, String),
+    /// Its caller left.
+    Cancelled,
+}
+
+impl AttemptEnd {
+    pub(crate) fn failure(failure: Failure, cause: Option<&str>) -> Self {
+        let cause = cause.unwrap_or(if failure == Failure::Timeout { "timeout" } else { failure.problem().name });
+        Self::Failure(failure, cause[..cause.floor_char_boundary(MAX_CAUSE)].into())
+    }
+
+    fn fault(&self) -> Option<String> {
+        match self {
+            Self::Answer(_, Some(code)) => Some(format!("grpc-status {code}")),
+            Self::Answer(status, None) => (status.as_u16() >= 400).then(|| format!("status {}", status.as_u16())),
+            Self::Failure(_, cause) => Some(cause.clone()),
+            Self::Cancelled => Some("cancelled".into()),
+        }
+    }
+}
+
+pub(super) enum Activity {
+    /// Until it has ended otherwise, an attempt counts as cancelled.
+    Attempt(Option<Arc<EndpointName>>, AttemptEnd),
+    Wait(Wait),
+}
+
+pub(super) struct Step {
+    pub(super) activity: Activity,
+    pub(super) began: Instant,
+    pub(super) ended: Instant,
+}
+
+/// The first steps of a call, and its latest. A call with one step allocates nothing.
+#[derive(Default)]
+pub(super) struct Steps {
+    earlier: Vec<Step>,
+    latest: Option<Step>,
+    pub(super) omitted: u32,
+}
+
+impl Steps {
+    pub(super) fn push(&mut self, step: Step) {
+        match self.latest.replace(step) {
+            Some(step) if self.earlier.len() + 1 < MAX_STEPS => self.earlier.push(step),
+            Some(_) => self.omitted = self.omitted.saturating_add(1),
+            None => {}
+        }
+    }
+
+    /// With their times counted from `origin`.
+    pub(super) fn records(&self, origin: Instant) -> (Vec<AttemptRecord>, Vec<WaitRecord>) {
+        let (mut attempts, mut waits) = (Vec::new(), Vec::new());
+        for Step { activity, began, ended } in self.earlier.iter().chain(&self.latest) {
+            let start_ms = millis(*began - origin);
+            let duration_ms = millis(*ended - *began);
+            match activity {
+                Activity::Wait(wait) => waits.push(WaitRecord { kind: wait.name().into(), start_ms, duration_ms }),
+                Activity::Attempt(endpoint, end) => attempts.push(AttemptRecord {
+                    start_ms,
+                    duration_ms,
+                    endpoint: endpoint.as_ref().map(ToString::to_string),
+                    status: if let AttemptEnd::Answer(status, _) = end { Some(status.as_u16()) } else { None },
+                    fault: end.fault(),
+                }),
+            }
+        }
+        (attempts, waits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_long_call_keeps_its_first_steps_and_its_last() {
+        let (mut steps, origin) = (Steps::default(), Instant::now());
+        for second in 0..1000 {
+            let began = origin + Duration::from_secs(second);
+            steps.push(Step { activity: Activity::Wait(Wait::Hold), began, ended: began });
+        }
+        let (_, waits) = steps.records(origin);
+        assert_eq!((waits.len(), steps.omitted), (MAX_STEPS, 968));
+        assert_eq!([waits[30].start_ms, waits[31].start_ms], [30_000.0, 999_000.0]);
+    }
+}

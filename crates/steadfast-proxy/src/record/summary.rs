@@ -1,0 +1,104 @@
+//! The few facts that are kept of a call's request and its response. Nothing else of either can reach a record or a span.
+
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use steadfast::Stop;
+use steadfast_http::internal::{OwnError, REPLAYED, grpc_error_code, has};
+
+use crate::trace_headers::{REQUEST_ID, TRACEPARENT};
+
+/// The bytes that are kept of a method, a path or an id.
+const MAX_TEXT: usize = 256;
+
+/// It shares the request's bytes, so a call that leaves no record copies nothing.
+pub(super) struct RequestSummary {
+    pub(super) method: Method,
+    /// Only [`path`](Self::path) may read it, since it has the query too.
+    target: Option<PathAndQuery>,
+    pub(super) traceparent: Option<HeaderValue>,
+    request_id: Option<HeaderValue>,
+}
+
+impl RequestSummary {
+    pub(super) fn of<B>(request: &Request<B>, keeps_path: bool) -> Self {
+        Self {
+            method: request.method().clone(),
+            target: request.uri().path_and_query().filter(|_| keeps_path).cloned(),
+            traceparent: header(request.headers(), TRACEPARENT),
+            request_id: header(request.headers(), REQUEST_ID),
+        }
+    }
+
+    /// Takes the id that an inbound route has given to a request that had none.
+    pub(super) fn note_request_id(&mut self, headers: &HeaderMap) {
+        self.request_id = self.request_id.take().or_else(|| header(headers, REQUEST_ID));
+    }
+
+    pub(super) fn method(&self) -> &str {
+        start_of(self.method.as_str())
+    }
+
+    /// It ends before any parameter, such as `;jsessionid=`, and before a query that a client has escaped by mistake.
+    pub(super) fn path(&self) -> Option<&str> {
+        let path = start_of(self.target.as_ref()?.path());
+        [";", "%3F", "%3f"].into_iter().try_fold(path, |path, mark| path.split(mark).next())
+    }
+
+    pub(super) fn request_id(&self) -> Option<&str> {
+        self.request_id.as_ref()?.to_str().ok().map(start_of)
+    }
+}
+
+fn header(headers: &HeaderMap, name: HeaderName) -> Option<HeaderValue> {
+    has(headers, &name).then(|| headers.get(name).cloned())?
+}
+
+fn start_of(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT)]
+}
+
+/// What became of a call.
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// There is none if the caller left.
+    pub(super) status: Option<StatusCode>,
+    pub(super) grpc_status: Option<u8>,
+    pub(super) stop: Option<Stop>,
+    /// The name of the error, if steadfast made the response.
+    pub(super) error: Option<&'static str>,
+    pub(super) is_replayed: bool,
+    pub(super) is_deferred: bool,
+    pub(super) attempts: u32,
+    pub(super) was_held: bool,
+}
+
+impl Outcome {
+    pub(super) fn note_response<B>(&mut self, response: &Response<B>) {
+        (self.status, self.grpc_status) = (Some(response.status()), grpc_error_code(response.headers()));
+        self.is_replayed = has(response.headers(), &REPLAYED);
+        if let Some(&OwnError { name, stop }) = response.extensions().get() {
+            (self.error, self.stop) = (Some(name), self.stop.or(stop));
+        }
+    }
+
+    pub(super) fn stop_name(&self) -> Option<&'static str> {
+        if self.status.is_none() { Some("cancelled") } else { self.stop.map(Stop::as_str) }
+    }
+
+    /// Whether the caller got a 5xx, or gRPC's counterpart of one.
+    pub(super) fn is_server_error(&self) -> bool {
+        self.status.is_some_and(|status| status.is_server_error())
+            || self.grpc_status.is_some_and(steadfast_http::internal::is_grpc_server_error)
+    }
+
+    /// Whether it was retried or held, or failed. A plain 4xx from the upstream is its caller's own affair, apart from a
+    /// 429.
+    pub(super) fn is_troubled(&self) -> bool {
+        self.attempts > 1
+            || self.was_held
+            || self.error.is_some()
+            || self.stop.is_some_and(|stop| !matches!(stop, Stop::Permanent | Stop::ToldNotToRetry))
+            || self.status.is_none_or(|status| status == StatusCode::TOO_MANY_REQUESTS)
+            || self.is_server_error()
+    }
+}

@@ -1,0 +1,155 @@
+//! The jobs in the store, as an [`Operator`](crate::Operator) chooses and sees them.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use steadfast::{Measured, Metrics};
+
+/// A job's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// It is due, is not due yet, or is behind another with its ordering key.
+    Waiting,
+    /// A worker has it.
+    Running,
+    /// It succeeded.
+    Done,
+    /// It waits for an operator.
+    Dead,
+}
+
+/// Chooses among the jobs of a queue. The default takes them all.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Filter {
+    /// Only those in this state.
+    pub state: Option<State>,
+    /// Only this one.
+    pub id: Option<i64>,
+    /// Only those for this destination.
+    pub destination: Option<String>,
+    /// Only those whose last attempt got this status.
+    pub status: Option<u16>,
+}
+
+impl Filter {
+    /// The default filter, as changed by `change`.
+    pub fn with(change: impl FnOnce(&mut Filter)) -> Self {
+        let mut filter = Self::default();
+        change(&mut filter);
+        filter
+    }
+}
+
+impl From<State> for Filter {
+    fn from(state: State) -> Self {
+        Self { state: Some(state), ..Self::default() }
+    }
+}
+
+/// One page of a queue's jobs, in order of id.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// The jobs.
+    pub jobs: Vec<JobSummary>,
+    /// The `after` of the next page, if there is one.
+    pub next: Option<i64>,
+}
+
+/// A job without its payload and its history.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JobSummary {
+    /// Its id.
+    pub id: i64,
+    /// Its queue.
+    pub queue: String,
+    /// Its state.
+    pub state: State,
+    /// Whether it waits behind another job with its ordering key.
+    pub held_back: bool,
+    /// The attempts that it has spent since it was added or redriven.
+    pub attempts: u32,
+    /// The status that its last attempt got.
+    pub status: Option<u16>,
+    /// Why it is dead, or what was left undone of a job that is done.
+    pub reason: Option<String>,
+    /// The idempotency key that it is delivered under.
+    pub key: String,
+    /// The origin of its own URL. The rest of a URL may be a secret.
+    pub url: Option<String>,
+    /// Its destination.
+    pub destination: Option<String>,
+    /// Its ordering key.
+    pub ordering_key: Option<String>,
+    /// Its payload's type.
+    pub content_type: Option<String>,
+    /// When it was added.
+    pub created_at: SystemTime,
+    /// When it is due, if it is waiting.
+    pub due_at: Option<SystemTime>,
+    /// When it ended, if it is done or dead.
+    pub ended_at: Option<SystemTime>,
+}
+
+/// A job with its history.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct JobDetails {
+    /// The job.
+    pub summary: JobSummary,
+    /// The first 4 KiB of its payload.
+    pub payload_start: Vec<u8>,
+    /// Its latest attempts, up to about 1,000, the oldest first.
+    pub history: Vec<PastAttempt>,
+}
+
+/// An attempt in a job's history.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PastAttempt {
+    /// When it ended.
+    pub ended_at: SystemTime,
+    /// The status that it got.
+    pub status: Option<u16>,
+    /// The first KiB of the receiver's answer, or why there was none. A success keeps none.
+    pub answer: Option<String>,
+}
+
+/// The jobs of one queue in the whole store, by state.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Jobs that wait, for any reason.
+    pub waiting: i64,
+    /// Jobs that a worker has.
+    pub running: i64,
+    /// Jobs that succeeded and are still kept.
+    pub done: i64,
+    /// Jobs that wait for an operator.
+    pub dead: i64,
+    /// Those of the waiting jobs that are behind another with their ordering key.
+    pub held_back: i64,
+    /// How long the oldest job that is due has waited.
+    pub oldest_due_seconds: f64,
+    /// Whether the queue is paused.
+    pub paused: bool,
+}
+
+impl Measured for Counts {
+    fn write_metrics(&self, name: &str, page: &mut Metrics) {
+        let queue = ("queue", name);
+        let states = [("waiting", self.waiting), ("running", self.running), ("done", self.done), ("dead", self.dead)];
+        for (state, jobs) in states {
+            page.gauge("queue_jobs", "Jobs in the store", &[queue, ("state", state)], jobs as f64);
+        }
+        let help = "Jobs behind another with their ordering key";
+        page.gauge("queue_held_back_jobs", help, &[queue], self.held_back as f64);
+        let help = "How long the oldest due job has waited";
+        page.gauge("queue_oldest_due_seconds", help, &[queue], self.oldest_due_seconds);
+        page.gauge("queue_paused", "1 while the queue is paused", &[queue], self.paused.into());
+    }
+}

@@ -1,0 +1,200 @@
+//! Turns a user's closures into an operation for the driver, and defines what those closures are told.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use crate::operation::{Ending, Operation, Turn};
+use crate::retry::Safety;
+use crate::verdict::Kind;
+use crate::{Error, Key, Verdict};
+
+/// What an operation is told of one attempt.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt<K = ()> {
+    turn: Turn,
+    key: K,
+}
+
+impl<K> Attempt<K> {
+    /// The earlier attempts of this call, from 0.
+    pub fn retry_count(&self) -> u32 {
+        self.turn.retry_count
+    }
+
+    /// How long this attempt had when it started.
+    pub fn time_left(&self) -> Duration {
+        self.turn.time_left
+    }
+}
+
+impl<'k> Attempt<&'k Key> {
+    /// The call's key, which is the same in every attempt.
+    pub fn key(&self) -> &'k Key {
+        self.key
+    }
+}
+
+/// What an [`on_retry`](crate::Repeatable::on_retry) hook is told. If the attempt timed out, it has neither an error
+/// nor a value.
+#[derive(Debug)]
+pub struct NextRetry<'a, T, E> {
+    result: Option<&'a Result<T, E>>,
+    attempts: u32,
+    delay: Duration,
+}
+
+impl<'a, T, E> NextRetry<'a, T, E> {
+    /// The error of the attempt that failed.
+    pub fn error(&self) -> Option<&'a E> {
+        self.result?.as_ref().err()
+    }
+
+    /// The value that [`when_ok`](crate::Repeatable::when_ok) took for a fault.
+    pub fn value(&self) -> Option<&'a T> {
+        self.result?.as_ref().ok()
+    }
+
+    /// The attempts that the call has spent. One that could not connect is given back, so the number can repeat.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// The backoff before the retry. A hold may add to it, and a breaker that opens meanwhile stops the retry.
+    pub fn delay(&self) -> Duration {
+        self.delay
+    }
+}
+
+/// Makes the attempts of a call: a closure, or a service with its request.
+pub trait Start<K, Fut> {
+    /// Starts one.
+    fn start(&mut self, attempt: Attempt<K>) -> Fut;
+}
+
+impl<K, Fut, F: FnMut(Attempt<K>) -> Fut> Start<K, Fut> for F {
+    #[inline]
+    fn start(&mut self, attempt: Attempt<K>) -> Fut {
+        self(attempt)
+    }
+}
+
+/// Says what an error or a value means.
+pub trait Judge<E> {
+    /// The verdict on one.
+    fn judge(&mut self, error: &E) -> Verdict;
+}
+
+impl<E, V: Into<Verdict>, W: FnMut(&E) -> V> Judge<E> for W {
+    fn judge(&mut self, error: &E) -> Verdict {
+        self(error).into()
+    }
+}
+
+/// Takes every error for permanent, and so every value for a success.
+pub struct Permanent;
+
+impl<E> Judge<E> for Permanent {
+    fn judge(&mut self, _: &E) -> Verdict {
+        Verdict::PERMANENT
+    }
+}
+
+/// Hears of each retry.
+pub trait RetryHook<T, E> {
+    /// Hears of one.
+    fn on_retry(&mut self, retry: NextRetry<'_, T, E>);
+}
+
+impl<T, E, H: FnMut(NextRetry<'_, T, E>)> RetryHook<T, E> for H {
+    fn on_retry(&mut self, retry: NextRetry<'_, T, E>) {
+        self(retry);
+    }
+}
+
+/// Does nothing on a retry.
+pub struct NoHook;
+
+impl<T, E> RetryHook<T, E> for NoHook {
+    fn on_retry(&mut self, _: NextRetry<'_, T, E>) {}
+}
+
+/// The closures that a call can do without.
+pub(crate) struct Hooks<J, H> {
+    pub(crate) judge_value: J,
+    pub(crate) on_retry: H,
+}
+
+impl Hooks<Permanent, NoHook> {
+    pub(crate) const NONE: Self = Self { judge_value: Permanent, on_retry: NoHook };
+}
+
+/// A user's operation with its judges and its hook, for the driver.
+pub struct Attempts<F, K, W, Fut, J = Permanent, H = NoHook> {
+    start: F,
+    key: K,
+    judge: W,
+    hooks: Hooks<J, H>,
+    safety: Safety,
+    future: PhantomData<fn() -> Fut>,
+}
+
+impl<F, K, W, Fut, J, H> Attempts<F, K, W, Fut, J, H> {
+    #[inline]
+    pub(crate) fn new(start: F, key: K, judge: W, hooks: Hooks<J, H>, safety: Safety) -> Self {
+        Self { start, key, judge, hooks, safety, future: PhantomData }
+    }
+}
+
+impl<F, K, W, Fut, J, H, T, E> Operation for Attempts<F, K, W, Fut, J, H>
+where
+    F: Start<K, Fut>,
+    K: Copy,
+    W: Judge<E>,
+    Fut: Future<Output = Result<T, E>>,
+    J: Judge<T>,
+    H: RetryHook<T, E>,
+{
+    type Output = Result<T, E>;
+    type Future = Fut;
+    type Result = Result<T, Error<E>>;
+
+    const KEEPS_OUTPUT: bool = true;
+    const MAY_ENCLOSE_CALLS: bool = true;
+
+    #[inline]
+    fn start(&mut self, turn: Turn) -> Fut {
+        self.start.start(Attempt { turn, key: self.key })
+    }
+
+    #[inline]
+    fn judge(&mut self, output: Option<&Result<T, E>>) -> Verdict {
+        match output {
+            Some(Ok(value)) => match self.hooks.judge_value.judge(value) {
+                Verdict { kind: Kind::Permanent, .. } => Verdict::SUCCESS,
+                verdict => verdict,
+            },
+            Some(Err(error)) => match self.judge.judge(error) {
+                Verdict { kind: Kind::Success, .. } => Verdict::PERMANENT,
+                verdict => verdict,
+            },
+            None => Verdict::TRANSIENT,
+        }
+    }
+
+    fn safety(&self) -> Safety {
+        self.safety
+    }
+
+    fn will_retry(&mut self, result: Option<&Result<T, E>>, attempts: u32, delay: Duration) {
+        self.hooks.on_retry.on_retry(NextRetry { result, attempts, delay });
+    }
+
+    #[inline]
+    fn finish(&mut self, mut ending: Ending<Result<T, E>>) -> Self::Result {
+        match ending.output.take() {
+            // An earlier attempt's value must not stand in for a later attempt whose outcome is unknown.
+            Some(Ok(value)) if !ending.timed_out => Ok(value),
+            failed => Err(Error::from_ending(ending.with_output(failed.and_then(Result::err)))),
+        }
+    }
+}
