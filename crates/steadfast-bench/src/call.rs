@@ -80,6 +80,8 @@ pub(crate) fn run() -> Outcome {
     for (threads, pending) in [(1, false), (1, true), (2, false), (2, true)] {
         let (policy, budget) = (Policy::default(), Budgeted(Arc::default()));
         let ours = || async || policy.idempotent(|_| operation(pending)).when(|_| true).await.is_ok();
+        let timed = Policy::with(|settings| settings.histograms = true)?;
+        let with_histograms = || async || timed.idempotent(|_| operation(pending)).when(|_| true).await.is_ok();
         let tower = || {
             let mut service =
                 ServiceBuilder::new().retry(budget.clone()).timeout(Duration::from_secs(10)).service_fn(operation);
@@ -105,6 +107,7 @@ pub(crate) fn run() -> Outcome {
             9,
             &mut [
                 ("steadfast, no allocation", &mut || time(threads, false, ours)),
+                ("steadfast, with histograms", &mut || time(threads, true, with_histograms)),
                 ("tower: retry, budget and timeout", &mut || time(threads, true, tower)),
                 ("tower-resilience: retry, breaker, timeout", &mut || time(threads, true, resilience)),
                 ("backon: retry only", &mut || time(threads, true, backon)),

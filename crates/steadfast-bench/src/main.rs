@@ -9,6 +9,7 @@ mod process;
 mod proxies;
 mod proxy;
 mod queue;
+mod records;
 mod report;
 mod simulator;
 mod sink;
@@ -20,6 +21,7 @@ type Benchmark = (&'static str, fn() -> Outcome);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("proxy", proxy::run),
+    ("records", records::run),
     ("faults/failing", faults::failing::run),
     ("faults/restart", faults::restart::run),
     ("faults/overload", faults::overload::run),

@@ -57,10 +57,13 @@ impl Process {
 
     /// The binary that was built in the folder above this one's.
     pub(crate) fn steadfast(config: &str) -> Outcome<Self> {
-        Self::start(
-            Command::new(std::env::current_exe()?.with_file_name("../steadfast")).args(["run", "config"]),
-            config,
-        )
+        Self::steadfast_with(&[], config)
+    }
+
+    /// The same, with these in its environment.
+    pub(crate) fn steadfast_with(variables: &[(&str, &str)], config: &str) -> Outcome<Self> {
+        let mut command = Command::new(std::env::current_exe()?.with_file_name("../steadfast"));
+        Self::start(command.args(["run", "config"]).envs(variables.iter().copied()), config)
     }
 
     pub(crate) fn listening(self, address: SocketAddr) -> Outcome<Self> {

@@ -63,7 +63,10 @@ async fn load(sockets: &mut [TcpStream], gap: Option<Duration>) -> Outcome<Vec<f
     Ok(try_join_all(sockets.iter_mut().zip(0..).map(client)).await?.concat())
 }
 
-async fn costs(process: &Process, address: SocketAddr) -> Outcome<Vec<f64>> {
+pub(crate) const COSTS: [&str; 4] = ["CPU µs a request", "p50 µs at 4,000/s", "p99 µs at 4,000/s", "MiB resident"];
+
+/// The figures that [`COSTS`] names.
+pub(crate) async fn costs(process: &Process, address: SocketAddr) -> Outcome<Vec<f64>> {
     let (mut sockets, before) = (connect(address, CONNECTIONS).await?, process.cpu_seconds()?);
     let calls = load(&mut sockets, None).await?.len() as f64;
     let (cpu, resident) = (process.cpu_seconds()? - before, process.mib("VmRSS")?);
@@ -83,26 +86,30 @@ async fn memory(proxy: Proxy, service: SocketAddr) -> Outcome<Vec<f64>> {
     Ok(vec![resident[0], resident[2], each(0), each(1)])
 }
 
-fn measure(runtime: &Runtime) -> Outcome {
-    let (address, proxies) = (free_address()?, [Proxy::Steadfast, Proxy::Nginx, Proxy::Haproxy, Proxy::Envoy]);
-    let service = nginx(&format!("server {{ listen {address}; return 200 ok; }}"), 1024)?.listening(address)?;
+fn measure(runtime: &Runtime, address: SocketAddr) -> Outcome {
+    let proxies = [Proxy::Steadfast, Proxy::Nginx, Proxy::Haproxy, Proxy::Envoy];
     let running = proxies.iter().map(|proxy| proxy.start(address, 256)).collect::<Outcome<Vec<_>>>()?;
     running.iter().try_for_each(|(process, _)| process.pin(0))?;
-    service.pin(1)?;
-    let thread = std::fs::read_link("/proc/thread-self")?;
-    output(Command::new("taskset").args(["-cp", "1"]).args(thread.file_name()))?;
-
     let names = proxies.map(Proxy::name);
-    let columns = ["CPU µs a request", "p50 µs at 4,000/s", "p99 µs at 4,000/s", "MiB resident"];
-    tabulate("One thread, 64 connections", &columns, ROUNDS, &names, |n| {
+    tabulate("One thread, 64 connections", &COSTS, ROUNDS, &names, |n| {
         runtime.block_on(costs(&running[n].0, running[n].1))
     })?;
     let columns = ["MiB at 1,000", "MiB at 10,000", "KiB each, to 5,500", "KiB each, to 10,000"];
     tabulate("Idle connections", &columns, 1, &names, |n| runtime.block_on(memory(proxies[n], address)))
 }
 
-pub(crate) fn run() -> Outcome {
+/// Gives `measure` a runtime for its clients and the address of a service, both on the second core.
+pub(crate) fn on_the_second_core(measure: fn(&Runtime, SocketAddr) -> Outcome) -> Outcome {
     // On a thread of its own, since that is pinned.
-    let measure = || measure(&tokio::runtime::Builder::new_current_thread().enable_all().build()?);
-    std::thread::spawn(measure).join().map_err(|_| "the benchmark panicked")?
+    let pinned = move || {
+        let (address, thread) = (free_address()?, std::fs::read_link("/proc/thread-self")?);
+        output(Command::new("taskset").args(["-cp", "1"]).args(thread.file_name()))?;
+        let _service = nginx(&format!("server {{ listen {address}; return 200 ok; }}"), 1024)?.listening(address)?;
+        measure(&tokio::runtime::Builder::new_current_thread().enable_all().build()?, address)
+    };
+    std::thread::spawn(pinned).join().map_err(|_| "the benchmark panicked")?
+}
+
+pub(crate) fn run() -> Outcome {
+    on_the_second_core(measure)
 }

@@ -159,7 +159,9 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
     type Result = Concluded<B, T::Body, T::Error>;
 
     // An earlier "did no work" must not stand in for a later attempt whose outcome is unknown.
-    const KEEPS_OUTPUT: bool = false;
+    fn keeps(_: &Self::Output) -> bool {
+        false
+    }
 
     fn start(&mut self, turn: Turn) -> T::Future {
         // The attempt takes the original, which has room for more headers where a copy has none.

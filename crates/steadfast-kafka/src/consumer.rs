@@ -1,11 +1,13 @@
 //! A consumer with a handler of the user's own.
 
+use std::sync::Arc;
+
 use sqlx::Pool;
 use steadfast_store::Database;
 
 use crate::span::Span;
 use crate::writer::{Destination, Failure, Opened, Writer, Written};
-use crate::{Batch, Error, Settings};
+use crate::{Batch, Error, Monitor, Settings, lag};
 
 /// A member of a consumer group that writes to a database.
 #[derive(Debug)]
@@ -26,6 +28,11 @@ impl<DB: Database> Consumer<DB> {
     /// A consumer that writes through this pool.
     pub fn new(settings: Settings, pool: Pool<DB>) -> Self {
         Self { writer: Writer { settings, store: DB::store(pool.clone()), live: Default::default() }, pool }
+    }
+
+    /// A way to watch it once it runs. A consumer that is watched also asks the brokers for its lag every 2 s.
+    pub fn monitor(&self) -> Monitor {
+        Monitor(self.writer.live.clone())
     }
 
     /// Gives each batch to `handler`, with a connection on which a transaction is open.
@@ -49,7 +56,10 @@ where
     ///
     /// It fails at the start if a setting is wrong, or if the tables are not current: see [`migrate`](crate::migrate).
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        self.consumer.writer.run(&self, shutdown).await
+        let writer = &self.consumer.writer;
+        let is_watched = Arc::strong_count(&writer.live) > 1;
+        let _watching = is_watched.then(|| lag::watch(&writer.settings, writer.live.clone())).transpose()?;
+        writer.run(&self, shutdown).await
     }
 }
 
@@ -62,6 +72,8 @@ where
         let opened = Opened::of(&mut DB::conn(&mut tx), writer, spans).await?;
         if !opened.batch.messages().is_empty() {
             (self.handler)(&mut tx, &opened.batch).await?;
+            let taken = opened.batch.messages().len().saturating_sub(opened.batch.rejected.lock().len());
+            opened.batch.tally.lock().written = taken as u64;
         }
         let written = opened.close(&mut DB::conn(&mut tx), writer).await?;
         tx.commit()

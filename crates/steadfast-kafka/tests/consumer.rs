@@ -17,19 +17,25 @@ async fn a_failed_batch_rolls_back_and_is_tried_again_and_a_rejected_message_is_
     db.execute("CREATE TABLE numbers (n INT)").await;
     kafka.send(["1", "two", "3"].map(|value| ("k", value))).await;
     let pool = sqlx::SqlitePool::connect(&db.url).await.unwrap();
-    let consumer = Consumer::new(Settings::new(&kafka.brokers, &kafka.topic, &kafka.topic), pool).handle(
-        async move |tx, batch| {
-            for message in batch.messages() {
-                match message.json::<i64>() {
-                    Ok(n) => _ = sqlx::query("INSERT INTO numbers VALUES ($1)").bind(n).execute(&mut *tx).await?,
-                    Err(error) => batch.reject(message, error),
-                }
+    let consumer = Consumer::new(Settings::new(&kafka.brokers, &kafka.topic, &kafka.topic), pool);
+    let monitor = consumer.monitor();
+    let consumer = consumer.handle(async move |tx, batch| {
+        for message in batch.messages() {
+            match message.json::<i64>() {
+                Ok(n) => _ = sqlx::query("INSERT INTO numbers VALUES ($1)").bind(n).execute(&mut *tx).await?,
+                Err(error) => batch.reject(message, error),
             }
-            if failed.swap(true, Relaxed) { Ok(()) } else { Err("not yet".into()) }
-        },
-    );
+        }
+        if failed.swap(true, Relaxed) { Ok(()) } else { Err("not yet".into()) }
+    });
     let running = tokio::spawn(consumer.run(stop.clone().cancelled_owned()));
     until("all are written", async || db.number("SELECT count(*) FROM numbers WHERE n = 3").await > 0).await;
+    let lines = ["written_total{sink=\"n\"} 2", "dead_total{sink=\"n\"} 1", "lag{sink=\"n\"} 0"];
+    until("the metrics say so", async || {
+        let page = steadfast::Metrics::default().add("n", &monitor).to_string();
+        lines.iter().all(|line| page.contains(line))
+    })
+    .await;
     stop.cancel();
     running.await.unwrap().unwrap();
     assert_eq!(db.number("SELECT sum(n) FROM numbers").await, 4);

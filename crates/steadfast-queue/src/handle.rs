@@ -13,7 +13,7 @@ use crate::job::MAX_PAYLOAD;
 use crate::scheduler::Scheduler;
 use crate::scheduler::decision::{Decision, Fate};
 use crate::scheduler::plan::LaneName;
-use crate::{Job, Queue, Snapshot};
+use crate::{Job, Queue, QueueSnapshot};
 
 const MAX_LISTED_LANES: usize = 100;
 
@@ -76,11 +76,11 @@ impl Handle {
     }
 
     /// What this process has done.
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> QueueSnapshot {
         let Tally { done, retried, dead, open_breakers, problems } = self.live.tally.lock().clone();
         let (attempt_durations, job_durations) =
             (self.live.attempt_durations.snapshot(), self.live.job_durations.snapshot());
-        Snapshot { done, retried, dead, open_breakers, problems, attempt_durations, job_durations }
+        QueueSnapshot { done, retried, dead, open_breakers, problems, attempt_durations, job_durations }
     }
 
     /// If the attempt delivered its job, `job_waited` is the time from the job's enqueue to the attempt.

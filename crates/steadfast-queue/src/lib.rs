@@ -59,7 +59,7 @@ pub use job::Job;
 pub use listing::{Counts, Filter, JobDetails, JobSummary, Page, PastAttempt, State};
 pub use operator::Operator;
 pub use queue::{OnUnknown, Queue};
-pub use snapshot::Snapshot;
+pub use snapshot::QueueSnapshot;
 pub use steadfast::Key;
 pub use steadfast_http::TlsFiles;
 pub use steadfast_store::{Database, Error as StoreError, migrate, sqlx};

@@ -20,7 +20,7 @@ pub enum State {
     Dead,
 }
 
-/// Chooses among the jobs of a queue. The default takes them all.
+/// Chooses among the jobs of a queue. The default takes them all, or all the dead in a redrive or a purge.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Filter {

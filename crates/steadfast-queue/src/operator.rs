@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use sqlx::Pool;
 use steadfast_store::Database;
 use steadfast_store::internal::Store;
+use tokio::sync::OnceCell;
 
 use crate::queue::{NAME_RULE, is_name};
 use crate::storage::{operator, queue_row};
@@ -34,56 +35,60 @@ const MAX_PAGE: u32 = 100_000;
 #[derive(Clone, Debug)]
 pub struct Operator {
     store: Store,
+    is_checked: OnceCell<()>,
 }
 
+/// For a store whose tables are known to be current.
+#[doc(hidden)]
 impl From<Store> for Operator {
     fn from(store: Store) -> Self {
-        Self { store }
+        Self { store, is_checked: ().into() }
     }
 }
 
 impl Operator {
-    /// An operator for the queues in this database.
+    /// An operator for the queues in this database. It fails while the tables are not current: see
+    /// [`migrate`](crate::migrate).
     pub fn new<DB: Database>(pool: Pool<DB>) -> Self {
-        DB::store(pool).into()
+        Self { store: DB::store(pool), is_checked: OnceCell::new() }
     }
 
-    /// Every queue that has a job or is paused, by name.
+    /// Every queue that has a job or is paused, by name, up to 10,000 pairs of a queue and a state.
     pub async fn counts(&self) -> Result<BTreeMap<String, Counts>, Error> {
-        Ok(operator::counts(&self.store).await?)
+        Ok(operator::counts(self.store().await?).await?)
     }
 
-    /// How many of a queue's jobs `filter` takes.
+    /// How many of a queue's jobs `filter` takes. To see what a redrive or a purge would do, give it their state.
     pub async fn count(&self, queue: &str, filter: &Filter) -> Result<usize, Error> {
-        Ok(operator::count(&self.store, queue, filter).await?)
+        Ok(operator::count(self.store().await?, queue, filter).await?)
     }
 
     /// Up to `limit` of the jobs whose ids are above `after`, which is 0 for the first page. A page has room for 1 to
     /// 100,000.
     pub async fn list(&self, queue: &str, filter: &Filter, after: i64, limit: u32) -> Result<Page, Error> {
-        Ok(operator::list(&self.store, queue, filter, after, limit.clamp(1, MAX_PAGE)).await?)
+        Ok(operator::list(self.store().await?, queue, filter, after, limit.clamp(1, MAX_PAGE)).await?)
     }
 
     /// One job, unless it has been deleted.
     pub async fn job(&self, id: i64) -> Result<Option<JobDetails>, Error> {
-        Ok(operator::details(&self.store, id).await?)
+        Ok(operator::details(self.store().await?, id).await?)
     }
 
     /// Makes the dead jobs that `filter` takes wait again, under the same ids and keys, with fresh attempts and age.
     /// Says how many. It works in batches, so after an error some may be waiting already.
     pub async fn redrive(&self, queue: &str, filter: &Filter) -> Result<usize, Error> {
-        Ok(operator::redrive(&self.store, queue, filter, false).await?)
+        Ok(operator::redrive(self.store().await?, queue, filter, false).await?)
     }
 
     /// As [`redrive`](Self::redrive), under new keys, so that a receiver that stored its refusal runs them again.
     pub async fn redrive_with_new_keys(&self, queue: &str, filter: &Filter) -> Result<usize, Error> {
-        Ok(operator::redrive(&self.store, queue, filter, true).await?)
+        Ok(operator::redrive(self.store().await?, queue, filter, true).await?)
     }
 
     /// Deletes jobs for good, and lets those behind them go on. Says how many. A filter with no state takes only dead
     /// jobs, and a running job is never deleted.
     pub async fn purge(&self, queue: &str, filter: &Filter) -> Result<usize, Error> {
-        Ok(operator::purge(&self.store, queue, filter).await?)
+        Ok(operator::purge(self.store().await?, queue, filter).await?)
     }
 
     /// Deletes a job if it is waiting, and says whether it was. If so, no further attempt is made.
@@ -101,10 +106,15 @@ impl Operator {
         self.set_paused(queue, false).await
     }
 
+    async fn store(&self) -> Result<&Store, Error> {
+        self.is_checked.get_or_try_init(|| self.store.require_current()).await?;
+        Ok(&self.store)
+    }
+
     async fn set_paused(&self, queue: &str, paused: bool) -> Result<(), Error> {
         if paused && !is_name(queue) {
             return Err(steadfast::InvalidSetting::new("queue", NAME_RULE).into());
         }
-        Ok(queue_row::pause(&self.store, queue, paused).await?)
+        Ok(queue_row::pause(self.store().await?, queue, paused).await?)
     }
 }

@@ -7,7 +7,7 @@ use steadfast::{Histogram, Measured, Metrics};
 /// What this process has done in one queue. [`Counts`](crate::Counts) has the jobs of the whole store.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Snapshot {
+pub struct QueueSnapshot {
     /// Attempts after which their job was done.
     pub done: u64,
     /// Attempts after which their job was to be retried.
@@ -24,7 +24,7 @@ pub struct Snapshot {
     pub job_durations: Histogram,
 }
 
-impl Measured for Snapshot {
+impl Measured for QueueSnapshot {
     fn write_metrics(&self, name: &str, page: &mut Metrics) {
         let queue = ("queue", name);
         for (outcome, count) in [("done", self.done), ("retry", self.retried), ("dead", self.dead)] {

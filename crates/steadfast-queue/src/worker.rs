@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::delivery::Deliver;
 use crate::dispatcher::Dispatcher;
 use crate::handle::Handle;
-use crate::{Delivery, Error, Outcome, Queue, Snapshot};
+use crate::{Delivery, Error, Outcome, Queue, QueueSnapshot};
 
 /// Delivers the jobs of the queues that it is given, and of no other.
 #[must_use = "a worker does nothing until it is run"]
@@ -35,7 +35,7 @@ pub struct Monitor(Arc<Mutex<Vec<Arc<Handle>>>>);
 
 impl Monitor {
     /// What the worker has done in each of its queues, by name, for [`steadfast::Metrics`].
-    pub fn snapshots(&self) -> Vec<(String, Snapshot)> {
+    pub fn snapshots(&self) -> Vec<(String, QueueSnapshot)> {
         self.0.lock().iter().map(|handle| (handle.queue.name.clone(), handle.snapshot())).collect()
     }
 }

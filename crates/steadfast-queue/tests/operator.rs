@@ -58,7 +58,7 @@ async fn many_jobs_are_stored_as_each_would_be_alone_and_in_their_order(db: Db) 
     }
     let together = add_all(&db, &odd).await.unwrap();
     let columns =
-        "queue payload payload_bytes content_type url destination headers ordering_key traceparent state lane";
+        "queue payload payload_bytes content_type url destination headers ordering_key traceparent trusted state lane";
     let same = Vec::from_iter(columns.split(' ').map(|column| format!("a.{column} IS NOT DISTINCT FROM b.{column}")));
     for (one, other) in alone.iter().zip(together) {
         let pair = format!("steadfast_outbox a, steadfast_outbox b WHERE a.id = {one} AND b.id = {other}");
@@ -128,6 +128,22 @@ async fn typed_jobs_are_paused_listed_cancelled_redriven_and_counted(db: Db) {
     }
     stop.cancel();
     running.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_spawned_task_can_enqueue_and_operate_but_not_on_a_newer_store() {
+    let db = Db::sqlite();
+    let Store::Sqlite(pool, _) = db.store().await else { panic!() };
+    let task = tokio::spawn(async move {
+        let ids = enqueue_all(&mut *pool.acquire().await.unwrap(), &[job("a"), job("b")]).await.unwrap();
+        assert!(Operator::new(pool.clone()).cancel("q", ids[0]).await.unwrap());
+        assert_eq!(Operator::new(pool.clone()).redrive("q", &Filter::default()).await.unwrap(), 0);
+        Operator::new(pool)
+    });
+    let operator = task.await.unwrap();
+    db.execute("INSERT INTO steadfast_migrations VALUES (999)").await;
+    let refused = operator.purge("q", &State::Waiting.into()).await;
+    assert!(matches!(refused, Err(Error::Store(StoreError::Newer { .. }))), "{refused:?}");
 }
 
 #[cfg(feature = "http")]

@@ -158,8 +158,12 @@ where
     type Future = Fut;
     type Result = Result<T, Error<E>>;
 
-    const KEEPS_OUTPUT: bool = true;
     const MAY_ENCLOSE_CALLS: bool = true;
+
+    /// A value must not stand in for a later attempt whose outcome is unknown, and may hold what that attempt needs.
+    fn keeps(output: &Result<T, E>) -> bool {
+        output.is_err()
+    }
 
     #[inline]
     fn start(&mut self, turn: Turn) -> Fut {
@@ -192,8 +196,7 @@ where
     #[inline]
     fn finish(&mut self, mut ending: Ending<Result<T, E>>) -> Self::Result {
         match ending.output.take() {
-            // An earlier attempt's value must not stand in for a later attempt whose outcome is unknown.
-            Some(Ok(value)) if !ending.timed_out => Ok(value),
+            Some(Ok(value)) => Ok(value),
             failed => Err(Error::from_ending(ending.with_output(failed.and_then(Result::err)))),
         }
     }

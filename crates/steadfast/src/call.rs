@@ -153,15 +153,6 @@ impl Call {
         stop == Stop::ToldNotToRetry || (stop != Stop::Permanent && !untouched)
     }
 
-    /// Whether a policy around this call's would multiply its retries by retrying too. With no `stop`, the call was cut
-    /// off from outside. A policy that has only one attempt leaves the retrying to others.
-    pub(crate) fn forbids_outer_retry(&self, stop: Option<Stop>) -> bool {
-        match stop {
-            None | Some(Stop::Attempts) => self.attempts > 1,
-            Some(stop) => self.gives_up(stop),
-        }
-    }
-
     /// The attempts that count against its `attempts`.
     pub(crate) fn attempts_spent(&self) -> u32 {
         self.attempts - u32::from(self.refunded)

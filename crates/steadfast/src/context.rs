@@ -33,6 +33,8 @@ tokio::task_local! {
 pub struct Context {
     request: Option<Arc<Request>>,
     pub(crate) attempt: Option<Arc<OuterAttempt>>,
+    /// When that attempt times out. A scope leaves it behind, since spawned work may be meant to outlive the attempt.
+    pub(crate) attempt_expiry: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -46,17 +48,21 @@ impl Context {
     /// The context of a new request. No call made in it runs past `deadline`.
     pub fn new(deadline: Option<Instant>) -> Self {
         let request = Request { deadline: Mutex::new(deadline), gave_up: Arc::default() };
-        Self { request: Some(Arc::new(request)), attempt: None }
+        Self { request: Some(Arc::new(request)), ..Self::default() }
     }
 
     /// The context of the running task, or an empty one.
     #[inline]
     pub fn current() -> Self {
-        let Self { request, attempt } = CURRENT.try_with(Clone::clone).unwrap_or_default();
-        Self { request, attempt: OuterAttempt::innermost().or(attempt) }
+        let mut context = CURRENT.try_with(Clone::clone).unwrap_or_default();
+        if let Some((attempt, expiry)) = OuterAttempt::innermost() {
+            (context.attempt, context.attempt_expiry) = (Some(attempt), Some(expiry));
+        }
+        context
     }
 
-    /// Runs `work` in this context, and in no other.
+    /// Runs `work` in this context, and in no other. To narrow the present one, use
+    /// `Context::current().within(deadline).scope(work)`.
     pub fn scope<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
         Scoped::new(self, work)
     }
@@ -64,7 +70,7 @@ impl Context {
     /// When the answer is due.
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        match (self.request_deadline(), self.attempt.as_ref().and_then(|attempt| attempt.expiry())) {
+        match (self.request_deadline(), self.attempt_expiry) {
             (Some(request), Some(attempt)) => Some(request.min(attempt)),
             (request, attempt) => request.or(attempt),
         }
@@ -79,9 +85,7 @@ impl Context {
     /// this by itself; call it after retries of your own.
     pub fn give_up(&self) {
         self.give_up_request();
-        if let Some(attempt) = &self.attempt {
-            attempt.report(crate::nesting::InnerCalls { gave_up: true, ran_out: false });
-        }
+        self.attempt.iter().for_each(|attempt| attempt.veto_retry());
     }
 
     /// The same context, for work that must also end by `deadline`.
@@ -89,8 +93,8 @@ impl Context {
     pub fn within(self, deadline: Option<Instant>) -> Self {
         let Some(deadline) = deadline else { return self };
         let deadline = Mutex::new(Some(self.request_deadline().map_or(deadline, |own| own.min(deadline))));
-        let gave_up = self.request.map(|request| request.gave_up.clone()).unwrap_or_default();
-        Self { request: Some(Arc::new(Request { deadline, gave_up })), attempt: self.attempt }
+        let gave_up = self.request.as_ref().map(|request| request.gave_up.clone()).unwrap_or_default();
+        Self { request: Some(Arc::new(Request { deadline, gave_up })), ..self }
     }
 
     /// Runs `work` in this context, now.
@@ -98,7 +102,7 @@ impl Context {
     pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
         let mut no_attempt = Enclosure::NONE;
         let _entered = no_attempt.enter();
-        CURRENT.sync_scope(self, work)
+        CURRENT.sync_scope(Self { attempt_expiry: None, ..self }, work)
     }
 
     /// Moves the deadline to `later`, if that is later. `None` is the latest of all.
@@ -133,7 +137,7 @@ pin_project! {
 impl<F: Future> Scoped<F> {
     /// As [`Context::scope`], with a type that a layer can name.
     pub fn new(context: Context, work: F) -> Self {
-        Self { work: CURRENT.scope(context, work) }
+        Self { work: CURRENT.scope(Context { attempt_expiry: None, ..context }, work) }
     }
 }
 

@@ -5,6 +5,8 @@ use std::fmt;
 use crate::Stop;
 use crate::operation::Ending;
 
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// A call stopped without success.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error<E> {
@@ -15,7 +17,8 @@ pub struct Error<E> {
 }
 
 impl<E> Error<E> {
-    /// The last real error. There is none if no attempt was admitted, or if every one timed out.
+    /// The last real error. There is none if no attempt was admitted, if every one timed out, or if a later one gave a
+    /// value that [`when_ok`](crate::Repeatable::when_ok) refused.
     pub fn last(&self) -> Option<&E> {
         self.last.as_ref()
     }
@@ -64,13 +67,17 @@ impl<E: fmt::Display> fmt::Display for Error<E> {
 /// `std::error::Error`, so this trait's `source` gives nothing: see [`Error::source`] and [`Error::with_source`].
 impl<E: fmt::Debug + fmt::Display> std::error::Error for Error<E> {}
 
-impl<E: std::error::Error + 'static> Error<E> {
+// Generic code with fewer bounds than these goes on reaching the trait's `source`.
+impl<E: std::error::Error + Send + Sync + 'static> Error<E> {
     /// The last real error, as the start of a chain of causes.
     pub fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.last.as_ref().map(|last| last as _)
     }
+}
 
-    /// The same error for code that walks the causes of a `dyn Error`, such as anyhow's reports.
+impl<E: Into<BoxError>> Error<E> {
+    /// The same error for code that walks the causes of a `dyn Error`, such as anyhow's reports. It also takes the boxed
+    /// errors of the HTTP layers.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() {
@@ -80,24 +87,25 @@ impl<E: std::error::Error + 'static> Error<E> {
     /// assert!(error.source().unwrap().is::<std::num::ParseIntError>());
     /// # }
     /// ```
-    pub fn with_source(self) -> WithSource<E> {
-        WithSource(self)
+    pub fn with_source(self) -> WithSource {
+        let Self { last, attempts, stop, timed_out } = self;
+        WithSource(Error { last: last.map(Into::into), attempts, stop, timed_out })
     }
 }
 
 /// An [`Error`] that gives its last error as its `source`, and so leaves it out of its message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WithSource<E>(pub Error<E>);
+#[derive(Debug)]
+pub struct WithSource(pub Error<BoxError>);
 
-impl<E> fmt::Display for WithSource<E> {
+impl fmt::Display for WithSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Error { attempts, stop, timed_out, .. } = self.0;
         Error::<&str> { last: None, attempts, stop, timed_out }.fmt(f)
     }
 }
 
-impl<E: std::error::Error + 'static> std::error::Error for WithSource<E> {
+impl std::error::Error for WithSource {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source()
+        self.0.last.as_deref().map(|last| last as _)
     }
 }

@@ -77,9 +77,12 @@
 //! # }
 //! ```
 //!
-//! The outer policy still retries its own faults, and those that the inner one left alone: an error that it took for
-//! permanent, a first attempt that the outer timeout cut off, and any fault if its `attempts` is 1. A spawned task
-//! belongs to the attempt only through [`Context::scope`]. `Context::default().scope(work)` detaches `work` from it.
+//! An inner call forbids the outer retry if it has retried without success, or was held back by its budget, its hold, a
+//! `Retry-After` or a "don't retry". That holds even if your code goes on without its result. It forbids nothing if it
+//! succeeded, met a permanent error, or otherwise made one attempt at most, since nothing then multiplies.
+//!
+//! A spawned task belongs to the attempt only through [`Context::scope`], and is free of its timeout.
+//! `Context::default().scope(work)` detaches `work`, such as a call that the attempt can do without.
 //!
 //! # Watching it
 //!

@@ -11,8 +11,8 @@ use prometheus_client::registry::Registry;
 
 use crate::Histogram;
 
-/// A page in Prometheus's text format, with the names and labels that the `steadfast` binary uses. So the same
-/// dashboard and alerts serve both. Make a new page for each scrape.
+/// A page in Prometheus's text format, with the names and labels that the `steadfast` binary uses. So its
+/// dashboard and alerts apply. Make a new page for each scrape.
 ///
 /// ```
 /// use steadfast::{Metrics, Policy};
@@ -31,7 +31,7 @@ pub struct Metrics {
 
 /// Something that has metrics, such as a [`Snapshot`](crate::Snapshot). The other steadfast crates have more.
 pub trait Measured {
-    /// Writes them on `page`. `name` is the value of their label `route`, or `queue`.
+    /// Writes them on `page`. `name` is the value of their label `route`, `queue` or `sink`.
     fn write_metrics(&self, name: &str, page: &mut Metrics);
 }
 
@@ -55,7 +55,7 @@ impl Metrics {
     /// The `Content-Type` to serve the page with.
     pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-    /// Adds the metrics of a policy, a guard, keys or a queue. Counts that are added twice under one name are summed.
+    /// Adds the metrics of a policy, a guard, keys, a queue or a consumer. Counts that are added twice under one name are summed.
     pub fn add(&mut self, name: &str, measured: &impl Measured) -> &mut Self {
         measured.write_metrics(name, self);
         self

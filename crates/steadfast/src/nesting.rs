@@ -1,12 +1,12 @@
 //! Keeps nested policies from multiplying their retries.
 //!
 //! While an attempt is being polled, its thread knows of it. A call that begins inside it finds it through its
-//! [`Context`](crate::Context), keeps its deadline, and reports there if it has used its own retries. Nothing is
-//! allocated unless such a call looks.
+//! [`Context`](crate::Context), and keeps its timeout. From its first retry on, that call forbids a retry of every
+//! attempt around it, until it succeeds. Nothing is allocated unless such a call looks.
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use tokio::time::Instant;
 
@@ -20,34 +20,26 @@ thread_local! {
 pub(crate) struct Enclosure {
     /// When the attempt times out, as its policy's origin and the time since then.
     expiry: Option<(Instant, Time)>,
-    shared: Option<Shared>,
+    shared: Option<Arc<OuterAttempt>>,
 }
 
 /// An attempt, as the calls inside it see it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct OuterAttempt {
-    expiry: Instant,
-    has_ended: AtomicBool,
-    gave_up: AtomicBool,
+    /// The attempt around this one.
+    parent: Option<Arc<OuterAttempt>>,
+    /// The calls inside it, at any depth, that forbid its retry.
+    vetoes: AtomicU32,
     ran_out: AtomicBool,
 }
 
 /// What the calls inside an attempt have reported.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct InnerCalls {
-    /// One of them has done what retrying can do, so the attempt must not be retried.
-    pub(crate) gave_up: bool,
+    /// One of them has done the retrying, so the attempt must not be retried.
+    pub(crate) forbid_retry: bool,
     /// One of them was stopped by the attempt's timeout, so the attempt has timed out.
     pub(crate) ran_out: bool,
-}
-
-/// Ends the attempt for the calls inside it when it is dropped.
-struct Shared(Arc<OuterAttempt>);
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.0.has_ended.store(true, Relaxed);
-    }
 }
 
 impl Enclosure {
@@ -55,8 +47,16 @@ impl Enclosure {
     pub(crate) const NONE: Self = Self { expiry: None, shared: None };
 
     #[inline(always)]
-    pub(crate) fn begin(&mut self, origin: Instant, expiry: Time) {
+    pub(crate) fn begin(&mut self, origin: Instant, expiry: Time, parent: Option<&Arc<OuterAttempt>>) {
         self.expiry = Some((origin, expiry));
+        if let Some(parent) = parent {
+            self.link_to(parent);
+        }
+    }
+
+    #[cold]
+    fn link_to(&mut self, parent: &Arc<OuterAttempt>) {
+        self.shared = Some(Arc::new(OuterAttempt { parent: Some(parent.clone()), ..OuterAttempt::default() }));
     }
 
     /// Makes it the thread's innermost attempt for as long as the result lives.
@@ -68,7 +68,7 @@ impl Enclosure {
 
     pub(crate) fn end(&mut self) -> InnerCalls {
         let Some(shared) = self.shared.take() else { return InnerCalls::default() };
-        InnerCalls { gave_up: shared.0.gave_up.load(Relaxed), ran_out: shared.0.ran_out.load(Relaxed) }
+        InnerCalls { forbid_retry: shared.vetoes.load(Relaxed) > 0, ran_out: shared.ran_out.load(Relaxed) }
     }
 
     #[inline(always)]
@@ -87,33 +87,34 @@ impl Drop for Entered<'_> {
 }
 
 impl OuterAttempt {
-    /// The attempt that this thread is polling.
+    /// The attempt that this thread is polling, and when it times out.
     #[inline]
-    pub(crate) fn innermost() -> Option<Arc<Self>> {
+    pub(crate) fn innermost() -> Option<(Arc<Self>, Instant)> {
         let share = |innermost: &Cell<Enclosure>| {
             let mut enclosure = innermost.replace(Enclosure::NONE);
-            let attempt = enclosure.expiry.map(|(origin, expiry)| Self::share(&mut enclosure.shared, origin, expiry));
+            let attempt = enclosure.expiry.map(|(origin, expiry)| {
+                (enclosure.shared.get_or_insert_default().clone(), origin + expiry.since(Time::ZERO))
+            });
             drop(innermost.replace(enclosure));
             attempt
         };
         INNERMOST.try_with(share).ok().flatten()
     }
 
-    #[cold]
-    fn share(shared: &mut Option<Shared>, origin: Instant, expiry: Time) -> Arc<Self> {
-        let expiry = origin + expiry.since(Time::ZERO);
-        let new =
-            || Shared(Arc::new(Self { expiry, has_ended: false.into(), gave_up: false.into(), ran_out: false.into() }));
-        shared.get_or_insert_with(new).0.clone()
+    /// Forbids a retry of this attempt and of those around it.
+    pub(crate) fn veto_retry(&self) {
+        self.and_parents().for_each(|attempt| _ = attempt.vetoes.fetch_add(1, Relaxed));
     }
 
-    /// When it times out. Work that it has spawned is free of that once it has ended.
-    pub(crate) fn expiry(&self) -> Option<Instant> {
-        (!self.has_ended.load(Relaxed)).then_some(self.expiry)
+    pub(crate) fn withdraw_veto(&self) {
+        self.and_parents().for_each(|attempt| _ = attempt.vetoes.fetch_sub(1, Relaxed));
     }
 
-    pub(crate) fn report(&self, InnerCalls { gave_up, ran_out }: InnerCalls) {
-        self.gave_up.fetch_or(gave_up, Relaxed);
-        self.ran_out.fetch_or(ran_out, Relaxed);
+    pub(crate) fn note_ran_out(&self) {
+        self.ran_out.store(true, Relaxed);
+    }
+
+    fn and_parents(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |attempt| attempt.parent.as_deref())
     }
 }

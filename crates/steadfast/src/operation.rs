@@ -19,11 +19,11 @@ pub trait Operation {
     /// What the whole call gives.
     type Result;
 
-    /// Whether an attempt's output is kept during the next, in case that one times out.
-    const KEEPS_OUTPUT: bool;
-
     /// Whether an attempt may make calls under other policies, which must then learn of it.
     const MAY_ENCLOSE_CALLS: bool = false;
+
+    /// Whether an attempt's output is kept during the next, in case that one times out.
+    fn keeps(output: &Self::Output) -> bool;
 
     /// Starts an attempt.
     fn start(&mut self, turn: Turn) -> Self::Future;

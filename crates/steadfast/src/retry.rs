@@ -66,3 +66,14 @@ impl Next {
         }
     }
 }
+
+/// Whether a call that has stopped forbids a retry of the attempt that it was made in. It does if that retry would
+/// multiply its own, or would get round something that has just told it to hold back.
+pub(crate) fn forbids_outer_retry(stop: Stop, attempts: u32, asked_for_delay: bool) -> bool {
+    match stop {
+        Stop::Permanent => false,
+        Stop::ToldNotToRetry | Stop::Budget | Stop::Unavailable | Stop::HoldFull => true,
+        Stop::Deadline => attempts > 1 || asked_for_delay,
+        Stop::Attempts | Stop::UnsafeToRepeat | Stop::BreakerOpen | Stop::Overloaded => attempts > 1,
+    }
+}

@@ -10,10 +10,10 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use crate::call::{Call, Ticket};
 use crate::dependency::{Admission, Dependency};
 use crate::endpoint_id::EndpointId;
-use crate::nesting::{Enclosure, InnerCalls};
+use crate::nesting::Enclosure;
 use crate::observation::{Observation, Phase};
 use crate::operation::{Ending, Operation, Turn};
-use crate::retry::Next;
+use crate::retry::{Next, forbids_outer_retry};
 use crate::time::Time;
 use crate::timeout::grace;
 use crate::verdict::Kind;
@@ -32,6 +32,8 @@ pub(crate) struct Run<P: Borrow<Policy>, O: Operation, T> {
     output: Option<T>,
     failure: Option<Failure>,
     enclosure: Enclosure,
+    /// Whether it has forbidden a retry of the attempts that it is made in.
+    has_vetoed: bool,
     observation: Option<Box<Observation>>,
 }
 
@@ -40,7 +42,8 @@ pub(crate) struct Run<P: Borrow<Policy>, O: Operation, T> {
 struct Failure {
     timed_out: bool,
     endpoint: EndpointId,
-    inner_call_gave_up: bool,
+    /// Whether the dependency asked for a delay, as `Retry-After` does.
+    asked_for_delay: bool,
 }
 
 pub(crate) enum Settled<T> {
@@ -61,6 +64,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
             output: None,
             failure: None,
             enclosure: Enclosure::NONE,
+            has_vetoed: false,
             observation: None,
         }
     }
@@ -95,7 +99,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
     fn begin_attempt(&mut self, ticket: Ticket, retry_count: u32, expiry: Time) -> Turn {
         let policy: &Policy = self.policy.borrow();
         if O::MAY_ENCLOSE_CALLS {
-            self.enclosure.begin(policy.origin(), expiry);
+            self.enclosure.begin(policy.origin(), expiry, self.context.as_ref().and_then(|it| it.attempt.as_ref()));
         }
         if let Some(observation) = &mut self.observation {
             observation.move_to(Phase::Attempt { retry_count }, policy.durations(), ticket.started);
@@ -154,7 +158,8 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         timer.set(None);
         let ticket = admitted?;
         let (retry_count, expiry) = (call.attempts - 1, call.expiry(&ticket));
-        self.output.take_if(|_| !O::KEEPS_OUTPUT);
+        self.output.take_if(|output| !O::keeps(output));
+        self.veto_outer_retry(retry_count > 0);
         Poll::Ready(Ok(self.begin_attempt(ticket, retry_count, expiry)))
     }
 
@@ -209,7 +214,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         if inner.ran_out && verdict.kind != Kind::Success {
             (output, verdict) = (None, self.operation.judge(None));
         }
-        if inner.gave_up {
+        if inner.forbid_retry {
             verdict = verdict.after_inner_call_gave_up();
         }
         let policy: &Policy = self.policy.borrow();
@@ -227,7 +232,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         });
         let attempts = call.attempts;
         self.output = output.or(self.output.take());
-        self.failure = Some(Failure { timed_out, endpoint, inner_call_gave_up: inner.gave_up });
+        self.failure = Some(Failure { timed_out, endpoint, asked_for_delay: !verdict.least_delay.is_zero() });
         let is_traced = self.observation.as_ref().is_some_and(|observation| !observation.phase_span.is_disabled());
         let cause = (is_traced && next != Next::Done).then(|| self.cause());
         if let Some(observation) = &mut self.observation {
@@ -274,12 +279,33 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
             );
         }
         let gave_up = call.as_ref().zip(stop).is_some_and(|(call, stop)| call.gives_up(stop));
-        if let Some((call, stop)) = call.as_ref().zip(stop) {
-            self.tell_context(call, Some(stop));
-        }
+        self.tell_context(attempts, stop, gave_up);
         let timed_out = self.failure.is_some_and(|failure| failure.timed_out);
         let held = call.as_ref().and_then(Call::time_held);
         self.operation.finish(Ending { output: self.output.take(), timed_out, attempts, stop, gave_up, held })
+    }
+
+    /// Tells the request and the outer attempt how the call has ended.
+    fn tell_context(&mut self, attempts: u32, stop: Option<Stop>, gave_up: bool) {
+        let asked_for_delay = self.failure.is_some_and(|failure| failure.asked_for_delay);
+        self.veto_outer_retry(stop.is_some_and(|stop| forbids_outer_retry(stop, attempts, asked_for_delay)));
+        let Some(context) = self.context.as_ref().filter(|_| stop.is_some()) else { return };
+        match (&context.attempt, context.attempt_expiry) {
+            // The outer call may yet save the request, since it was only its timeout that stopped this one.
+            (Some(outer), Some(expiry)) if expiry <= Instant::now() => outer.note_ran_out(),
+            _ if gave_up => context.give_up_request(),
+            _ => {}
+        }
+    }
+
+    /// A veto stands if the call is dropped, so the outer call learns of it in whatever order their timers fire.
+    fn veto_outer_retry(&mut self, vetoes: bool) {
+        let outer = self.context.as_ref().and_then(|context| context.attempt.as_ref());
+        match (outer, std::mem::replace(&mut self.has_vetoed, vetoes), vetoes) {
+            (Some(outer), false, true) => outer.veto_retry(),
+            (Some(outer), true, false) => outer.withdraw_veto(),
+            _ => {}
+        }
     }
 
     fn enter_call_span(&self) -> Option<tracing::span::EnteredSpan> {
@@ -310,22 +336,6 @@ impl<P: Borrow<Policy>, O: Operation, T> Run<P, O, T> {
         Some(call)
     }
 
-    /// Tells the request and the outer attempt of a call that did not succeed. It was cancelled if it has no `stop`.
-    fn tell_context(&mut self, call: &Call, stop: Option<Stop>) {
-        let Some(context) = &self.context else { return };
-        let outer_expiry = context.attempt.as_ref().and_then(|outer| outer.expiry());
-        let ran_out = outer_expiry.is_some_and(|expiry| expiry <= Instant::now());
-        // The outer call may yet save the request, if it was only its timeout that stopped this one.
-        let own_stop = stop.filter(|_| !ran_out);
-        if own_stop.is_some_and(|stop| call.gives_up(stop)) {
-            context.give_up_request();
-        }
-        if let Some(outer) = &context.attempt {
-            let is_passed_up = self.failure.is_some_and(|it| it.inner_call_gave_up) || self.enclosure.end().gave_up;
-            outer.report(InnerCalls { gave_up: is_passed_up || call.forbids_outer_retry(own_stop), ran_out });
-        }
-    }
-
     #[cold]
     fn cancel(&mut self) {
         let policy: &Policy = self.policy.borrow();
@@ -337,9 +347,7 @@ impl<P: Borrow<Policy>, O: Operation, T> Run<P, O, T> {
             }
             watch_breaker(policy, &self.operation, ticket.endpoint, now, |rules| rules.abandon(call, ticket, now));
         }
-        if let Some(call) = self.end(None) {
-            self.tell_context(&call, None);
-        }
+        self.end(None);
     }
 }
 

@@ -96,6 +96,20 @@ async fn attempts_borrow_state_in_turn_in_a_spawned_task_even_after_a_timeout() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refused_value_is_dropped_before_the_next_attempt() {
+    let permits = tokio::sync::Semaphore::new(1);
+    let take = async |attempt: Attempt| permits.acquire().await.map(|permit| (permit, attempt.retry_count()));
+    let policy = Policy::default();
+    assert_eq!(policy.idempotent(take).when_ok(|(_, count)| *count < 2).when(|_| true).await.unwrap().1, 2);
+}
+
+/// Code that knows no more of `E` than this must go on compiling.
+fn generic_source<E: std::error::Error>(error: &Error<E>) -> Option<String> {
+    use std::error::Error as _;
+    error.source().map(ToString::to_string)
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_last_error_is_the_source_and_one_that_only_prints_still_makes_an_error() {
     let policy = Policy::default();
     let error = policy.idempotent(|_| ready(Err::<(), _>(io::Error::other("down")))).when(|_| true).await.unwrap_err();
@@ -106,4 +120,10 @@ async fn the_last_error_is_the_source_and_one_that_only_prints_still_makes_an_er
 
     let text = policy.at_most_once(|_| ready(Err::<(), _>(String::from("down")))).await.unwrap_err();
     assert!(std::error::Error::source(&text).is_none() && text.to_string().ends_with(": down"));
+    assert_eq!(generic_source(&policy.at_most_once(|_| ready("".parse::<u8>())).await.unwrap_err()), None);
+
+    let failed = ready(Err::<(), Box<dyn std::error::Error + Send + Sync>>(io::Error::other("down").into()));
+    let mut failed = Some(failed);
+    let error = policy.at_most_once(|_| failed.take().unwrap()).await.unwrap_err().with_source();
+    assert!(std::error::Error::source(&error).unwrap().is::<io::Error>());
 }

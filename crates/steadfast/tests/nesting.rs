@@ -63,20 +63,42 @@ async fn the_outer_policy_retries_what_the_inner_one_has_not() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_inner_write_that_may_have_taken_effect_is_not_repeated_from_outside() {
-    let (outer, inner) = (Policy::default(), Policy::default());
-    let write = |_| inner.at_most_once(|_| ready(Outcome::Err("lost"))).when(|_| true);
-    assert_eq!(outer.idempotent(write).when(|_| true).await.unwrap_err().attempts(), 1);
+async fn an_inner_call_of_one_attempt_forbids_the_outer_retry_only_if_it_was_told_to_hold_back() {
+    let told_to_wait = Verdict::TRANSIENT.after(Duration::from_secs(20));
+    for (verdict, is_write, attempts) in
+        [(Verdict::TRANSIENT, true, 3), (told_to_wait, false, 1), (Verdict::DONT_RETRY, false, 1)]
+    {
+        let (outer, inner) = (Policy::default(), Policy::default());
+        let call = async |_| match is_write {
+            true => inner.at_most_once(|_| ready(Outcome::Err("lost"))).when(|_| verdict).await,
+            false => inner.idempotent(|_| ready(Outcome::Err("busy"))).when(|_| verdict).await,
+        };
+        assert_eq!(outer.accepting_duplicates(call).when(|_| true).await.unwrap_err().attempts(), attempts);
+    }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_inner_call_that_is_dropped_after_a_retry_has_had_its_retries() {
-    let (outer, inner) = (Policy::default(), with_timeout(100));
+async fn an_outer_call_retries_when_its_timeout_left_the_inner_one_no_time_to() {
+    let (outer, inner) = (with_timeout(1000), Policy::default().seeded(1));
+    let fail_late = async |_| {
+        sleep(Duration::from_millis(999)).await;
+        Outcome::Err("down")
+    };
+    outer.idempotent(|_| inner.idempotent(fail_late).when(|_| true)).when(|_| true).await.unwrap_err();
+    assert_eq!([&outer, &inner].map(|policy| policy.snapshot().attempts), [3, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_dropped_or_left_behind_after_a_retry_has_had_its_retries() {
+    let (outer, middle, inner) = (with_timeout(205), Policy::default(), with_timeout(100));
+    let hang = async |inner: Policy| inner.idempotent(|_| pending::<Outcome>()).when(|_| true).await;
     let impatient = |_| {
-        let call = inner.idempotent(|_| pending::<Outcome>()).when(|_| true);
-        tokio::time::timeout(Duration::from_millis(205), call)
+        let through_middle = middle.idempotent(|_| hang(inner.clone())).when(|_| true);
+        tokio::time::timeout(Duration::from_millis(203), through_middle)
     };
     assert_eq!(outer.idempotent(impatient).when(|_| true).await.unwrap_err().attempts(), 1);
+    let spawned = |_| tokio::spawn(Context::current().scope(hang(inner.clone())));
+    assert_eq!(outer.idempotent(spawned).when(|_| true).await.unwrap_err().attempts(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -104,15 +126,21 @@ async fn a_scope_carries_the_attempt_into_a_task_or_detaches_work_from_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn work_that_an_attempt_leaves_behind_has_only_the_requests_deadline() {
-    let (due, left_behind) = (Instant::now() + Duration::from_secs(60), Cell::new(Context::default()));
-    let leave = async |_| {
-        assert_eq!(Context::current().deadline(), Some(Instant::now() + Duration::from_secs(10)));
-        left_behind.set(Context::current());
+async fn work_that_an_attempt_spawns_is_free_of_its_timeout() {
+    let (uploads, task) = (with_timeout(20_000), Cell::new(None));
+    let upload = |_| async {
+        sleep(Duration::from_secs(15)).await;
         Outcome::Ok(())
     };
-    Context::new(Some(due)).scope(Policy::default().idempotent(leave).when(|_| true)).await.unwrap();
-    assert_eq!(left_behind.take().deadline(), Some(due));
+    let start_upload = async |_| {
+        assert_eq!(Context::current().deadline(), Some(Instant::now() + Duration::from_secs(10)));
+        let uploads = uploads.clone();
+        task.set(Some(tokio::spawn(Context::current().scope(async move { uploads.at_most_once(upload).await }))));
+        sleep(Duration::from_millis(5)).await;
+        Outcome::Ok(())
+    };
+    Policy::default().at_most_once(start_upload).await.unwrap();
+    task.take().unwrap().await.unwrap().unwrap();
 }
 
 #[tokio::test(start_paused = true)]

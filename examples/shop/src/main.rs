@@ -84,7 +84,9 @@ async fn price_of(shop: &Shop, item: &str) -> Result<Option<i64>, Error> {
     if response.status() == StatusCode::NOT_FOUND {
         return Ok(None);
     }
-    Ok(Some(serde_json::from_slice(&response.error_for_status()?.bytes().await?)?))
+    // A URL can hold a secret, and this error is logged.
+    let response = response.error_for_status().map_err(reqwest::Error::without_url)?;
+    Ok(Some(serde_json::from_slice(&response.bytes().await?)?))
 }
 
 fn unavailable(error: impl std::fmt::Display) -> StatusCode {
@@ -92,7 +94,7 @@ fn unavailable(error: impl std::fmt::Display) -> StatusCode {
     StatusCode::SERVICE_UNAVAILABLE
 }
 
-/// The same metrics as the `steadfast` binary has, so its dashboard and its alerts work here too.
+/// These have the names that the `steadfast` binary gives them, so its dashboard and its alerts apply.
 async fn metrics(State(shop): State<Shop>) -> Result<impl IntoResponse, StatusCode> {
     let mut page = Metrics::default();
     page.add("orders", &shop.guard.snapshot()).add("orders", &shop.keys.snapshot());
@@ -148,7 +150,10 @@ async fn main() -> Result<(), Error> {
         },
         async { Ok(worker.run(stop.cancelled()).await?) },
         async {
-            terminate.recv().await;
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = tokio::signal::ctrl_c() => {}
+            }
             stop.cancel();
             Ok(())
         },

@@ -1,4 +1,4 @@
-//! The Prometheus metrics. The libraries name those of routes and queues, and this adds those that only the binary has.
+//! The Prometheus metrics. The libraries name those of routes, queues and sinks, and this adds those that only the binary has.
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
@@ -67,17 +67,8 @@ fn write_process(page: &mut Metrics, status: &Status) {
 }
 
 fn write_sink(page: &mut Metrics, sink: &Sink) {
-    let (name, tally) = (&[("sink", sink.name.as_str())], sink.live.tally);
-    page.counter("sink_written", "Messages that inserted, changed or deleted a row", name, tally.written);
-    page.counter("sink_duplicates", "Messages that had been written already", name, tally.duplicates);
-    page.counter("sink_collisions", "Versions that lost to another with their key", name, tally.collisions);
-    page.counter("sink_dead", "Messages that could not be written", name, tally.dead);
-    page.counter("sink_tombstones_ignored", "Tombstones that were ignored", name, tally.tombstones_ignored);
-    page.counter("sink_unknown_fields", "Fields that no column takes", name, tally.unknown_fields);
-    page.gauge("sink_stalled", "1 while a batch cannot be read or written", name, sink.live.problem.is_some().into());
-    if let Some(lag) = sink.live.lag {
-        page.gauge("sink_lag", "Messages past the group's committed offsets", name, lag as f64);
-    }
+    page.add(&sink.name, &sink.live);
+    let name = &[("sink", sink.name.as_str())];
     if let Some(counts) = &sink.counts {
         page.gauge("sink_gaps", "Ranges of offsets that were lost, as noted in the database", name, counts.gaps as f64);
         page.gauge("sink_dead_messages", "Dead messages in the database", name, counts.dead_messages as f64);

@@ -67,7 +67,7 @@ pub(super) struct Queue {
     #[serde(flatten)]
     pub(super) counts: Option<Counts>,
     #[serde(skip)]
-    pub(super) snapshot: steadfast_queue::Snapshot,
+    pub(super) snapshot: steadfast_queue::QueueSnapshot,
     /// This process's attempts, by what followed. An outcome that none has had is left out.
     attempts: BTreeMap<&'static str, u64>,
     open_breakers: Vec<String>,

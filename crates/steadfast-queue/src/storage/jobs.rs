@@ -17,16 +17,17 @@ const INSERT: Sql = sql!(
 /// The jobs are a JSON list, and get their ids in its order.
 const INSERT_MANY: Sql = sql!(
     "INSERT INTO steadfast_outbox
-       (queue, idempotency_key, payload_bytes, url, destination, content_type, headers, ordering_key, traceparent, run_at)
+       (queue, idempotency_key, payload_bytes, url, destination, content_type, headers, ordering_key, traceparent, trusted, run_at)
      SELECT" [
         "value ->> 'queue', value ->> 'key', unhex(value ->> 'payload'), value ->> 'url', value ->> 'destination',
-             value ->> 'content_type', value ->> 'headers', value ->> 'ordering_key', value ->> 'traceparent',
+             value ->> 'content_type', value ->> 'headers', value ->> 'ordering_key', value ->> 'traceparent', value ->> 'trusted',
              (julianday('now') - 2440587.5) * 86400000 + (value ->> 'delay')
          FROM json_each($1) WHERE true ORDER BY key",
-        "queue, key, decode(payload, 'hex'), url, destination, content_type, headers, ordering_key, traceparent,
+        "queue, key, decode(payload, 'hex'), url, destination, content_type, headers, ordering_key, traceparent, trusted,
              clock_timestamp() + delay * interval '1 millisecond'
          FROM ROWS FROM (json_to_recordset($1::json) AS (queue text, key text, payload text, url text, destination text,
-             content_type text, headers text, ordering_key text, traceparent text, delay bigint)) WITH ORDINALITY
+             content_type text, headers text, ordering_key text, traceparent text, trusted bigint, delay bigint))
+             WITH ORDINALITY
          ORDER BY ordinality"
     ] "ON CONFLICT DO NOTHING RETURNING id, queue, idempotency_key"
 );
@@ -117,6 +118,7 @@ fn as_json(job: &Job) -> serde_json::Value {
         "headers": job.stored_headers(),
         "ordering_key": job.ordering_key,
         "traceparent": job.traceparent,
+        "trusted": i64::from(job.trusted),
         "delay": delay,
     })
 }
