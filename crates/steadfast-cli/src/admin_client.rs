@@ -56,7 +56,7 @@ impl AdminClient {
         let request = self.token.iter().flatten().fold(request, reqwest::RequestBuilder::bearer_auth);
         let response = request.send().await.map_err(|error| match error.is_connect() {
             true => Exit::failure(format!(
-                "nothing answers at {address}; start steadfast, or give the address of its admin listener as --admin"
+                "nothing answers at {address}; start steadfast, or give as --admin the address that its admin listener has now"
             )),
             false => Exit::failure(format!("{address} did not answer; its log says what it has done")),
         })?;

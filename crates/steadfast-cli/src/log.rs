@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber, callsite};
+use tracing::{Event, Metadata, Subscriber, callsite};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -22,9 +22,10 @@ pub(crate) const ONCE: &str = "steadfast::run";
 const BURST: u32 = 10;
 const PERIOD: Duration = Duration::from_secs(10);
 const MAX_KINDS: usize = 4096;
+const LAST_LINES: Duration = Duration::from_millis(1200);
 
-/// Starts logging, which goes on for as long as the guard lives.
-pub(crate) fn start() -> Result<WorkerGuard, Exit> {
+/// Starts logging, which goes on for as long as the result lives.
+pub(crate) fn start() -> Result<Logging, Exit> {
     let level = std::env::var("STEADFAST_LOG").map_or(Ok(LevelFilter::INFO), |level| level.trim().parse());
     let level = level.map_err(|_| Exit::usage("STEADFAST_LOG is not a level; use off, error, warn or info"))?;
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(4096).finish(std::io::stderr());
@@ -33,14 +34,25 @@ pub(crate) fn start() -> Result<WorkerGuard, Exit> {
         .with(RateLimit::default())
         .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(writer))
         .try_init()?;
-    Ok(guard)
+    Ok(Logging(Some(guard)))
 }
 
-/// Other crates' events can hold URLs and payloads. The OpenTelemetry SDK's warnings are of a wrong sampler or a full
-/// queue, and its errors repeat our own. The libraries' spans would cost each call time, and no line shows them.
+/// Other crates' events can hold URLs and payloads. The libraries' spans would cost each call time, and no line shows them.
 fn is_shown(metadata: &Metadata<'_>) -> bool {
-    let is_sdk_warning = metadata.target() == "opentelemetry_sdk" && *metadata.level() == Level::WARN;
-    metadata.is_event() && (metadata.target().starts_with("steadfast") || is_sdk_warning)
+    metadata.is_event() && metadata.target().starts_with("steadfast")
+}
+
+/// Writes the last lines when it is dropped, unless that takes too long.
+pub(crate) struct Logging(Option<WorkerGuard>);
+
+impl Drop for Logging {
+    fn drop(&mut self) {
+        // A guard that times out says so on standard output, which may be as stuck as standard error is.
+        let (guard, (done, has_ended)) = (self.0.take(), std::sync::mpsc::channel::<()>());
+        if std::thread::Builder::new().spawn(move || drop((guard, done))).is_ok() {
+            let _ = has_ended.recv_timeout(LAST_LINES);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -54,7 +66,7 @@ struct Allowance {
 impl<S: Subscriber> Layer<S> for RateLimit {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         // The binary's own events, such as the line for each route, do not come in floods.
-        if event.metadata().target() == ONCE {
+        if event.metadata().target() != "steadfast" {
             return true;
         }
         let mut dependency = Dependency::default();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join};
+use tokio::time::timeout;
 
 use crate::config::Config;
 use crate::exit::Exit;
@@ -49,22 +50,33 @@ pub(crate) fn serve(config: Config) -> Result<(), Exit> {
         tokio::select! {
             () = system.drain() => tracing::info!(target: ONCE, "drained"),
             () = tokio::time::sleep(time) => tracing::warn!(target: ONCE, "the drain time is over; ending what is left"),
-            () = stop.next() => tracing::warn!(target: ONCE, "signalled again; ending what is left"),
+            () = stop.next() => {
+                tracing::warn!(target: ONCE, "signalled again; ending what is left");
+                return Ok(());
+            }
         }
-        let spans = OptionFuture::from(tracing.map(|tracing| tracing.flush(FLUSH_TIME)));
-        let lines = tokio::time::timeout(FLUSH_TIME, system.overview.recorder.flush());
         tokio::select! {
-            _ = join(spans, lines) => {}
+            () = write_last_records(&system, tracing) => {}
             () = stop.next() => {}
         }
         Ok(())
     })
 }
 
+/// The calls that are still under way are ended first, so that they are recorded too.
+async fn write_last_records(system: &System, tracing: Option<Tracing>) {
+    let _ = timeout(FLUSH_TIME, async {
+        system.overview.workers.stop().await;
+        let spans = OptionFuture::from(tracing.map(|tracing| tracing.flush(FLUSH_TIME)));
+        join(spans, system.overview.recorder.flush()).await
+    })
+    .await;
+}
+
 /// A config that came from flags cannot change, but its certificates are read again.
 async fn plan_again(system: &System, first: &Config) -> Result<Plan, Exit> {
     let Some(file) = first.file.clone() else { return system.plan(first).await };
-    let reading = tokio::time::timeout(READ_TIME, tokio::task::spawn_blocking(move || Config::load_to_run(&file)));
+    let reading = timeout(READ_TIME, tokio::task::spawn_blocking(move || Config::load_to_run(&file)));
     let config =
         reading.await.map_err(|_| Exit::failure("the file, or one that it names, could not be read in 30s"))???;
     system.plan(&config).await

@@ -28,14 +28,16 @@ pub(crate) struct Step {
 
 impl Timeline {
     pub(crate) fn of(call: &CallRecord) -> Self {
+        // A keyed request's attempt may run on after its response.
+        let ends = call.attempts.iter().map(|attempt| attempt.start_ms + attempt.duration_ms);
+        let whole = ends.fold(call.duration_ms.max(0.001), f64::max);
         let step = |kind, name, (start, duration): (f64, f64), detail| {
-            let share = |millis: f64| (millis / call.duration_ms.max(0.001)).clamp(0.0, 1.0);
+            let share = |millis: f64| (millis / whole).clamp(0.0, 1.0);
             let bar = (share(start), share(duration));
             (start, Step { kind, name, start: spell_millis(start), duration: spell_millis(duration), bar, detail })
         };
-        let attempts = call.attempts.iter().zip(1..).map(|(attempt, number)| {
-            let is_after_gap = call.omitted_steps > 0 && number == call.attempts.len();
-            let name = if is_after_gap { "last attempt".into() } else { format!("attempt {number}") };
+        let attempts = call.attempts.iter().map(|attempt| {
+            let name = format!("attempt {}", attempt.number);
             let ending = attempt.fault.clone().or(attempt.status.map(|status| format!("status {status}")));
             let detail = format!("{}: {}", attempt.endpoint.as_deref().unwrap_or("-"), ending.unwrap_or_default());
             let kind = if attempt.fault.is_some() { "fault" } else { "success" };
@@ -65,6 +67,7 @@ fn outcome(call: &CallRecord) -> String {
         Some(format!("{status} after {}", spell_millis(call.duration_ms))),
         call.stop.as_ref().map(|stop| format!("stopped: {stop}")),
         call.error.as_ref().map(|error| format!("steadfast answered: {error}")),
+        call.body_fault.as_ref().map(|fault| format!("its body broke off: {fault}")),
         call.replayed.then(|| "replayed for its key".into()),
         call.deferred.then(|| "deferred to a queue".into()),
         (call.omitted_steps > 0).then(|| format!("{} steps are left out", call.omitted_steps)),

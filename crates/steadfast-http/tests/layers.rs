@@ -245,3 +245,11 @@ async fn the_default_guard_finds_a_limit_for_handlers_that_queue() {
     let served = calls[400..].iter().filter(|call| call.succeeded()).count();
     assert!(served >= 60 && guard.snapshot().limit < 25, "{served} served under {:?}", guard.snapshot());
 }
+
+#[tokio::test]
+async fn a_policy_around_a_client_with_middleware_adds_no_attempts() {
+    let (dead, policy) = (Server::statuses(&[500]), steadfast::Policy::default());
+    let client = client(Middleware::default());
+    let call = policy.idempotent(|_| client.get(&dead.url).send()).when_ok(|answer| answer.status().is_server_error());
+    assert_eq!((call.when(|_| true).await.unwrap().status().as_u16(), dead.count()), (500, 3));
+}

@@ -17,6 +17,9 @@ pub(super) fn read_selector(table: &mut Table<'_>) -> Result<Selector, Exit> {
 
 pub(super) fn read_upstream(table: &mut Table<'_>) -> Result<UpstreamSettings, Exit> {
     let mut upstream = UpstreamSettings::new(table.list("upstream")?.unwrap_or_default());
+    if let Some(written) = table.unexpanded("upstream") {
+        upstream.origins.iter_mut().for_each(|origin| origin.hide_path_unless_in(&written));
+    }
     table.set("protocol", &mut upstream.protocol)?;
     upstream.resolve = table.get("resolve")?;
     table.set("idle_timeout", &mut upstream.idle_timeout)?;

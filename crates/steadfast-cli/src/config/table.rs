@@ -88,6 +88,13 @@ impl<'a> Table<'a> {
         items.transpose()
     }
 
+    /// The strings under `key` as the file has them, if any takes a variable or a file.
+    pub(crate) fn unexpanded(&self, key: &str) -> Option<String> {
+        let value = self.entries.get(key)?.get_ref();
+        let items = value.as_array().into_iter().flatten().map(Spanned::get_ref).chain([value]);
+        Some(Vec::from_iter(items.filter_map(DeValue::as_str)).join(" ")).filter(|text| text.contains("${"))
+    }
+
     /// A path, which starts at the file's folder if it is relative.
     pub(crate) fn path(&mut self, key: &'a str) -> Result<Option<PathBuf>, Exit> {
         Ok(self.get::<String>(key)?.map(|path| self.source.folder().join(path)))

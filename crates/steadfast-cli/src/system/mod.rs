@@ -13,6 +13,8 @@ mod supervisor;
 mod workers;
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -54,6 +56,8 @@ impl System {
         let ((reload_requests, requests), resources) = (mpsc::channel(MAX_RELOAD_REQUESTS), Resources::default());
         let files_open_at_start = file_shares::open_now(file_shares::limit()?);
         let (tracer, spans) = tracing.map(|tracing| (tracing.tracer, tracing.counts)).unzip();
+        // A write that is stuck must not hold the lock of `stdout()`.
+        let access_log = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
         let overview = Arc::new(Overview {
             snapshot: Default::default(),
             components: Default::default(),
@@ -62,7 +66,7 @@ impl System {
             reload_requests,
             workers: Workers::start(config.worker_threads())?.into(),
             files: resources.files.clone(),
-            recorder: Recorder::start(tracer.clone(), std::io::stdout())?.into(),
+            recorder: Recorder::start(tracer.clone(), access_log)?.into(),
             spans,
         });
         let (inbound_and_workers, outbound_calls, give_up) = Default::default();

@@ -1,7 +1,7 @@
 //! Sends batches of spans to the collector, and counts what becomes of them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
@@ -9,32 +9,12 @@ use opentelemetry_otlp::{ExporterBuildError, Protocol, WithExportConfig, WithHtt
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::trace::{SpanData, SpanExporter};
-use steadfast::Metrics;
 use steadfast_http::TlsFiles;
 use tokio::runtime::Handle;
 
 use super::environment::Export;
+use super::queue::SpanCounts;
 use crate::exit::Exit;
-
-/// The spans that have left the queue.
-#[derive(Debug, Default)]
-pub(crate) struct SpanCounts {
-    exported: AtomicU64,
-    failed: AtomicU64,
-}
-
-impl SpanCounts {
-    pub(crate) fn write_metrics(&self, page: &mut Metrics) {
-        for (outcome, count) in [("exported", &self.exported), ("failed", &self.failed)] {
-            page.counter(
-                "spans",
-                "Spans that were sent to the collector",
-                &[("outcome", outcome)],
-                count.load(Relaxed),
-            );
-        }
-    }
-}
 
 /// The SDK calls it on a thread of its own, which has no runtime. The runtime of the admin side does its I/O.
 #[derive(Debug)]
@@ -51,11 +31,11 @@ impl Exporter {
         let rustls = tls.client().map_err(unusable)?;
         let builder = opentelemetry_otlp::SpanExporter::builder();
         let built = if protocol == Protocol::Grpc {
-            builder.with_tonic().with_protocol(protocol).with_tls_config(grpc_tls(&tls)?).build()
+            builder.with_tonic().with_protocol(protocol).with_timeout(timeout).with_tls_config(grpc_tls(&tls)?).build()
         } else {
             // `HTTP_PROXY` may name this very process, and each export would then make spans of its own.
             let client = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(rustls).build()?;
-            builder.with_http().with_protocol(protocol).with_http_client(client).build()
+            builder.with_http().with_protocol(protocol).with_timeout(timeout).with_http_client(client).build()
         };
         Ok(Self { otlp: built.map_err(without_values)?, runtime: Handle::current(), timeout, counts })
     }
@@ -85,6 +65,7 @@ fn without_values(error: ExporterBuildError) -> Exit {
 impl SpanExporter for Exporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let spans = batch.len() as u64;
+        self.counts.waiting.fetch_sub(batch.len(), Relaxed);
         let in_time = async { tokio::time::timeout(self.timeout, self.otlp.export(batch)).await };
         let result = self.runtime.block_on(in_time).unwrap_or(Err(OTelSdkError::Timeout(self.timeout)));
         let count = if result.is_ok() { &self.counts.exported } else { &self.counts.failed };

@@ -6,6 +6,7 @@
 mod environment;
 mod exporter;
 mod jobs;
+mod queue;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,10 +16,11 @@ use opentelemetry::{InstrumentationScope, Key, KeyValue};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
-use self::environment::Export;
+use self::environment::{Environment, TracingSettings};
 use self::exporter::Exporter;
-pub(crate) use self::exporter::SpanCounts;
 pub(crate) use self::jobs::traced;
+pub(crate) use self::queue::SpanCounts;
+use self::queue::SpanQueue;
 use crate::exit::Exit;
 use crate::log::ONCE;
 
@@ -34,17 +36,21 @@ impl Tracing {
     /// A wrong variable turns tracing off and does not stop the process, since it may be meant for another program in
     /// the same environment.
     pub(crate) fn start() -> Option<Self> {
-        let export = Export::read(|name| std::env::var(name).ok()).map_err(Exit::usage);
-        let started = export.and_then(|export| export.map(Self::exporting).transpose());
+        let settings = Environment(|name: &str| std::env::var(name).ok()).tracing().map_err(Exit::usage);
+        let started = settings.and_then(|settings| settings.map(Self::exporting).transpose());
         started.inspect_err(|error| tracing::warn!(target: ONCE, "tracing is off: {}", error.message())).ok()?
     }
 
-    fn exporting(export: Export) -> Result<Self, Exit> {
+    fn exporting(settings: TracingSettings) -> Result<Self, Exit> {
         let counts = Arc::<SpanCounts>::default();
-        let exporter = Exporter::new(export, counts.clone())?;
-        let provider = SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(exporter).build();
+        let queue = SpanQueue::new(Exporter::new(settings.export, counts.clone())?, &settings.batching, counts.clone());
+        let provider = SdkTracerProvider::builder().with_resource(resource()).with_sampler(settings.sampler);
+        let provider = provider.with_span_processor(queue).build();
         let scope = InstrumentationScope::builder("steadfast").with_version(env!("CARGO_PKG_VERSION")).build();
         tracing::info!(target: ONCE, "tracing is on");
+        if settings.wants_other_propagator {
+            tracing::warn!(target: ONCE, "OTEL_PROPAGATORS lacks tracecontext, but steadfast uses that and no other");
+        }
         Ok(Self { tracer: provider.tracer_with_scope(scope), provider, counts })
     }
 

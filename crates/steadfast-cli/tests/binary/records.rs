@@ -159,6 +159,56 @@ async fn a_call_that_a_breaker_or_a_hold_stops_says_so() {
 }
 
 #[tokio::test]
+async fn a_call_that_fails_after_the_head_of_its_response_is_troubled() {
+    let server = Port::default().serve_with(async |request| {
+        let (mut sender, body) = streamed();
+        sender.send_data("hat".into()).await.unwrap();
+        if request.uri().path() == "/grpc" {
+            sender
+                .send_trailers(http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 13.into())]))
+                .await
+                .unwrap();
+            return Reply::status(200).header("content-type", "application/grpc").body(body);
+        }
+        tokio::spawn(async move {
+            std::future::pending::<()>().await;
+            drop(sender)
+        });
+        Reply::status(200).body(body)
+    });
+    let api = outbound("api", &server.url, "protocol = 'http2'\nidle_timeout = '500ms'");
+    let logging = Logging::start(&format!("access_log = 'troubled'\n{api}")).await;
+    for (path, lines) in [("/grpc", 1), ("/silent", 2)] {
+        let _ = Client::http2().try_send(Request::get(format!("{}{path}", logging.steadfast.url)), whole("")).await;
+        logging.lines(lines).await;
+    }
+    assert_eq!(
+        of_each(&logging.lines(2).await.into(), &["status", "grpc_status", "body_fault"]),
+        json!([[200, 13, null], [200, null, "the upstream was silent for idle_timeout"]])
+    );
+}
+
+#[tokio::test]
+async fn a_keyed_attempt_that_outlives_its_response_and_a_call_that_a_drain_cuts_off_are_recorded() {
+    let (db, service) = (Db::sqlite(), Server::start(|_| Reply::hang()));
+    let config = crate::keys::config(&db, &service.url, "timeout = '1min'", "");
+    let mut logging = Logging::start(&format!("access_log = 'troubled'\ndrain = '1s'\n{config}")).await;
+    let url = logging.steadfast.url.clone();
+    assert_eq!(post(&url, &[KEYED, &[("request-timeout-ms", "1000")]].concat(), "").await.status, 504);
+    tokio::spawn(async move { Client::http1().try_send(Request::get(url), whole("")).await });
+    until("both hang", async || service.count() == 2).await;
+    logging.steadfast.signal("TERM").await;
+    assert_eq!(logging.steadfast.exit_code().await, Some(0));
+
+    let mut lines = logging.lines(2).await;
+    lines.sort_by_key(|line| line["method"].to_string());
+    assert_eq!(of_each(&lines.clone().into(), &["method", "status"]), json!([["GET", null], ["POST", 504]]));
+    let attempt = &lines[1]["attempts"][0];
+    let attempt_ended = attempt["start_ms"].as_f64().unwrap() + attempt["duration_ms"].as_f64().unwrap();
+    assert!(lines[1]["duration_ms"].as_f64().unwrap() + 900.0 < attempt_ended, "{}", lines[1]);
+}
+
+#[tokio::test]
 async fn a_log_that_nobody_reads_loses_lines_and_holds_up_neither_a_call_nor_the_exit() {
     let (server, folder) = (Server::statuses(&[200]), Folder::new());
     let mut command = folder.command(&["proxy", &server.url, "--listen", "0", "--admin", "0", "--access-log", "all"]);
@@ -193,7 +243,9 @@ async fn tail_draws_the_recent_calls_and_follows_them_across_a_restart() {
     let drawn = folder.run(&["tail", "--id", &TRACE.to_uppercase()]).await.out;
     let lines = Vec::from_iter(drawn.lines().map(str::trim));
     assert!(
-        lines[0].contains("api GET /") && lines[0].ends_with("stopped: attempts") && lines[1].contains(TRACE),
+        lines[0].contains("api GET /%C2%9B2J/500")
+            && lines[0].ends_with("stopped: attempts")
+            && lines[1].contains(TRACE),
         "{drawn}"
     );
     assert_eq!(

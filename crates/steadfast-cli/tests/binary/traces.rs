@@ -81,10 +81,15 @@ async fn a_call_is_a_span_under_its_caller_with_a_child_for_each_attempt_and_wai
         assert!(attempt["kind"] == 3 && attempt["status"]["code"] == ERROR, "{attempt}");
         assert_eq!(
             attributes(attempt, ["http.request.method", "url.full", "server.address", "server.port"]),
-            ["PUT", &format!("{}/hats", server.url), "127.0.0.1", server.url.rsplit(':').next().unwrap()]
+            ["PUT", &format!("{}/REDACTED/hats", server.url), "127.0.0.1", server.url.rsplit(':').next().unwrap()]
         );
     }
-    assert!(!format!("{spans:?}").contains("s3cret"), "{spans:?}");
+    assert_eq!(server.seen()[0].uri.path(), "/bots3cret/hats;id=s3cret");
+    let mut shown = format!("{spans:?}{}", steadfast.log());
+    for page in ["/metrics", "/v1/status", "/dashboard"] {
+        shown += get(&steadfast.admin(page)).await.text();
+    }
+    assert!(!shown.contains("s3cret"), "{shown}");
 }
 
 #[tokio::test]
@@ -119,7 +124,7 @@ async fn a_request_with_no_trace_begins_one_that_links_a_chain_and_keeps_its_req
         let (onward, parent) = (onward.clone(), request.headers()["traceparent"].to_str().unwrap().to_owned());
         async move { Reply::status(call(&onward, &parent).await.status) }
     });
-    let answer = call(&steadfast.listener("inbound.front"), "malformed").await;
+    let answer = call(&steadfast.listener("inbound.front"), "00-4b-7-1").await;
     assert_eq!((answer.status, &*answer.header("x-should-retry")), (500, "false"));
 
     let spans = collector.trace(&failing.headers("traceparent")[0][3..35], (1, "GET front")).await;
@@ -206,6 +211,7 @@ async fn the_sampler_decides_and_a_call_that_is_not_sampled_still_passes_its_tra
     call(&steadfast.url, PARENT).await;
     collector.trace(TRACE, (1, "GET api")).await;
     assert_eq!(names(&collector.spans()), ["GET api", "GET"]);
+    assert_eq!(Vec::from_iter(server.headers("x-request-id").iter().map(String::is_empty)), [false, true, true]);
     let sent = server.headers("traceparent");
     assert_eq!(
         Vec::from_iter(sent.iter().map(|it| (it.contains(TRACE), &it[53..]))),
@@ -236,13 +242,18 @@ async fn spans_flow_again_when_a_killed_collector_is_back() {
 #[tokio::test]
 async fn a_collector_that_hangs_costs_no_call_and_its_spans_are_dropped() {
     let (server, hanging) = (Server::statuses(&[200]), Server::start(|_| Reply::hang()));
-    let variables = [("EXPORTER_OTLP_TIMEOUT", "3600000"), ("EXPORTER_OTLP_HEADERS", "authorization=s3cret")];
+    let variables = [
+        ("EXPORTER_OTLP_TIMEOUT", "0"),
+        ("BSP_EXPORT_TIMEOUT", "0"),
+        ("EXPORTER_OTLP_HEADERS", "authorization=s3cret"),
+    ];
     let mut steadfast = traced_in(&Folder::new(), &hanging.url, &variables, &outbound("api", &server.url, "")).await;
     let client = Client::http1();
     for _ in 0..1500 {
         assert_eq!(client.send(Request::get(&steadfast.url), "").await.status, 200);
     }
-    steadfast.logs("queue full").await;
+    steadfast.logs("spans are being dropped").await;
+    assert!(!get(&steadfast.admin("/metrics")).await.text().contains("outcome=\"dropped\"} 0\n"));
     assert_eq!(hanging.headers("authorization"), ["s3cret"]);
     steadfast.signal("TERM").await;
     assert_eq!(steadfast.exit_code().await, Some(0));

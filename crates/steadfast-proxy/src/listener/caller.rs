@@ -26,6 +26,7 @@ use super::table::{RequestedHost, Table};
 use super::watchdog::Activity;
 use crate::open_files::OpenFiles;
 use crate::record::Recorder;
+use crate::record::body::RecordedBody;
 use crate::record::recording::Recording;
 use crate::route::addresses::{AddressRewriter, has_addresses};
 use crate::route::forwarded::Peer;
@@ -35,8 +36,9 @@ use crate::route::{Route, headers};
 use crate::upstream::origin::{Origin, default_port, scheme};
 use crate::upstream::response_body::ResponseBody;
 
-/// A response that keeps its guard's slot and its share of the open files for as long as its body is being sent.
-type Reply = Response<Holding<Answer<ResponseBody>, (Option<Arc<GuardedRequest>>, Option<StreamFile>)>>;
+/// A body that keeps its guard's slot and its share of the open files for as long as it is being sent.
+type ReplyBody = Holding<Answer<ResponseBody>, (Option<Arc<GuardedRequest>>, Option<StreamFile>)>;
+type Reply = Response<ReplyBody>;
 
 #[derive(Clone)]
 pub(super) struct Caller {
@@ -64,7 +66,10 @@ impl Caller {
     }
 
     /// This is no `async fn`, which would keep two more copies of the request.
-    fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> BoxFuture<'static, Reply> {
+    fn answer(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> BoxFuture<'static, Response<RecordedBody<ReplyBody>>> {
         let table = self.table.read().clone();
         let recording = Recording::begin(&self.recorder, &request, scheme(self.peer.is_tls));
         let requested = match headers::validate(&request) {

@@ -5,25 +5,40 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
 /// Threads with a runtime each. Dropping it ends their tasks at once.
 pub struct Workers {
     runtimes: Vec<Handle>,
     turn: AtomicUsize,
-    _end: DropGuard,
+    end: DropGuard,
+    running: TaskTracker,
 }
 
 impl Workers {
     /// Starts so many threads, and at least one.
     pub fn start(threads: usize) -> io::Result<Self> {
-        let end = CancellationToken::new();
-        let mut workers = Self { runtimes: Vec::new(), turn: AtomicUsize::new(0), _end: end.clone().drop_guard() };
+        let (end, running) = (CancellationToken::new().drop_guard(), TaskTracker::new());
+        let mut workers = Self { runtimes: Vec::new(), turn: AtomicUsize::new(0), end, running };
         for number in 0..threads.max(1) {
-            let (runtime, ended) = (Builder::new_current_thread().enable_all().build()?, end.clone().cancelled_owned());
+            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let (ended, running) = (workers.end.token().clone().cancelled_owned(), workers.running.token());
             workers.runtimes.push(runtime.handle().clone());
-            std::thread::Builder::new().name(format!("route-{number}")).spawn(move || runtime.block_on(ended))?;
+            std::thread::Builder::new().name(format!("route-{number}")).spawn(move || {
+                runtime.block_on(ended);
+                // A name lookup cannot be cancelled, and is not waited for.
+                runtime.shutdown_background();
+                drop(running);
+            })?;
         }
         Ok(workers)
+    }
+
+    /// Ends their tasks, and waits until those have been dropped.
+    pub async fn stop(&self) {
+        self.end.token().cancel();
+        self.running.close();
+        self.running.wait().await;
     }
 
     /// The threads.

@@ -10,8 +10,8 @@ use super::call::CallRecord;
 
 /// The records that may wait to be written.
 const MAX_WAITING: usize = 8192;
-/// Lines are gathered up to about this many bytes for one write.
-const WRITE_SIZE: usize = 32 << 10;
+/// Lines are gathered up to this many bytes. A pipe takes so many in one piece, whoever else writes to it.
+const WRITE_SIZE: usize = 4096;
 /// The writer rests this long after it has caught up, so that a busy process need not wake it for each call.
 const REST: Duration = Duration::from_millis(5);
 
@@ -55,25 +55,28 @@ impl AccessLog {
 }
 
 fn keep_writing(records: &Receiver<Arc<CallRecord>>, mut output: impl Write, counts: &Counts) {
+    let mut write = |text: &[u8], lines: u64| {
+        if output.write_all(text).is_err() {
+            counts.dropped.fetch_add(lines, Relaxed);
+        }
+        counts.waiting.fetch_sub(lines, Relaxed);
+    };
     let mut text = Vec::new();
     while let Ok(first) = records.recv() {
         let mut lines = 0;
         for record in std::iter::once(first).chain(records.try_iter()) {
+            let gathered = text.len();
             // Neither a record nor a vector can make this fail.
             let _ = serde_json::to_writer(&mut text, &*record);
             text.push(b'\n');
-            lines += 1;
-            if text.len() >= WRITE_SIZE {
-                break;
+            if text.len() > WRITE_SIZE {
+                write(&text[..gathered], std::mem::take(&mut lines));
+                text.drain(..gathered);
             }
+            lines += 1;
         }
-        if output.write_all(&text).and_then(|()| output.flush()).is_err() {
-            counts.dropped.fetch_add(lines, Relaxed);
-        }
-        counts.waiting.fetch_sub(lines, Relaxed);
-        if text.len() < WRITE_SIZE {
-            std::thread::sleep(REST);
-        }
+        write(&text, lines);
         text.clear();
+        std::thread::sleep(REST);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// What happened to one call, up to the head of its response. It holds no query, body or credential.
+/// What happened to one call. It holds no query, body or credential.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CallRecord {
@@ -20,7 +20,7 @@ pub struct CallRecord {
     pub path: Option<String>,
     /// The status that its caller got, unless the caller left first.
     pub status: Option<u16>,
-    /// The gRPC error that came in place of an answer.
+    /// The gRPC error that it ended in.
     pub grpc_status: Option<u8>,
     /// The time until the head of its response.
     pub duration_ms: f64,
@@ -28,6 +28,8 @@ pub struct CallRecord {
     pub stop: Option<String>,
     /// The name of the error, if steadfast made the response.
     pub error: Option<String>,
+    /// Why the response's body broke off, if it did.
+    pub body_fault: Option<String>,
     /// Whether the response was stored for its idempotency key.
     pub replayed: bool,
     /// Whether it went to a queue.
@@ -40,7 +42,7 @@ pub struct CallRecord {
     pub attempts: Vec<AttemptRecord>,
     /// Its waits, in order.
     pub waits: Vec<WaitRecord>,
-    /// The attempts and waits that are left out of a very long call, before its last attempt.
+    /// The attempts and waits that are left out of a very long call, before its last three.
     pub omitted_steps: u32,
 }
 
@@ -48,6 +50,8 @@ pub struct CallRecord {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AttemptRecord {
+    /// Its place among the call's attempts, from 1.
+    pub number: u32,
     /// When it began, from the start of its call.
     pub start_ms: f64,
     /// How long it took.

@@ -3,10 +3,15 @@
 use std::fmt;
 use std::net::IpAddr;
 
+/// Stands for a path that is not shown.
+pub(crate) const REDACTED: &str = "/REDACTED";
+
 /// It lacks the path of the upstream's URL, which may be a credential.
 pub(crate) struct EndpointName {
     /// The scheme and the authority.
     pub(crate) origin: String,
+    /// Whether the URL has a path too.
+    pub(crate) has_prefix: bool,
     pub(crate) host: String,
     pub(crate) port: u16,
     /// `None` while the host has never resolved.

@@ -2,6 +2,7 @@
 //! log and its place among the recent troubled calls.
 
 mod access_log;
+pub(crate) mod body;
 pub(crate) mod call;
 pub(crate) mod endpoint_name;
 pub(crate) mod recent;

@@ -1,4 +1,4 @@
-//! Follows one call from its request to the head of its response, and hands what happened to the recorder.
+//! Follows one call from its request to the end of its response, and hands what happened to the recorder.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::call::{CallRecord, millis};
 use super::endpoint_name::EndpointName;
 use super::spans::CallSpans;
 use super::steps::{Activity, AttemptEnd, Step, Steps, Wait};
-use super::summary::{Outcome, RequestSummary};
+use super::summary::{Outcome, RequestSummary, start_of};
 use crate::trace_headers::trace_id;
 
 /// One call under way. Its record is made when the last clone is dropped, so a call whose caller has left has one too,
@@ -29,6 +29,8 @@ pub(crate) struct RouteName {
 struct State {
     recorder: Arc<Recorder>,
     began: Instant,
+    /// When the head of the response was ready.
+    answered_at: Option<Instant>,
     request: RequestSummary,
     route: Option<Arc<RouteName>>,
     /// What the call is doing, and since when.
@@ -46,6 +48,7 @@ impl Recording {
         Self(Arc::new(Mutex::new(State {
             recorder: recorder.clone(),
             began,
+            answered_at: None,
             request: summary,
             route: None,
             present: None,
@@ -74,12 +77,13 @@ impl Recording {
             spans.begin_attempt(&state.request, endpoint.as_deref(), (state.outcome.attempts, now), headers);
         }
         state.outcome.attempts = state.outcome.attempts.saturating_add(1);
-        state.present = Some((Activity::Attempt(endpoint, AttemptEnd::Cancelled), now));
+        state.present =
+            Some((Activity::Attempt { number: state.outcome.attempts, endpoint, end: AttemptEnd::Cancelled }, now));
     }
 
     pub(crate) fn end_attempt(&self, how: AttemptEnd) {
         let state = &mut *self.0.lock();
-        if let Some((Activity::Attempt(_, end), _)) = &mut state.present {
+        if let Some((Activity::Attempt { end, .. }, _)) = &mut state.present {
             *end = how;
             state.end_step(Instant::now());
         }
@@ -110,10 +114,23 @@ impl Recording {
         self.0.lock().outcome.is_deferred = true;
     }
 
-    /// Notes the response that the caller gets, and passes it on.
-    pub(crate) fn answered<B>(self, response: Response<B>) -> Response<B> {
-        self.0.lock().outcome.note_response(&response);
-        response
+    /// Whether tracing is on, and the request is the first of its trace.
+    pub(crate) fn begins_trace(&self) -> bool {
+        self.0.lock().spans.as_ref().is_some_and(|spans| spans.begins_trace)
+    }
+
+    pub(super) fn note_response<B>(&self, response: &Response<B>) {
+        let state = &mut *self.0.lock();
+        state.outcome.note_response(response);
+        state.answered_at = Some(Instant::now());
+    }
+
+    pub(super) fn body_broke(&self, cause: &str) {
+        self.0.lock().outcome.body_fault = Some(start_of(cause).into());
+    }
+
+    pub(super) fn ended_in_grpc_error(&self, code: u8) {
+        self.0.lock().outcome.grpc_status = Some(code);
     }
 }
 
@@ -136,12 +153,13 @@ impl State {
             route: route.as_ref().map(|route| route.name.clone()),
             direction: route.as_ref().map(|route| route.direction.into()),
             method: request.method().into(),
-            path: request.path().map(Into::into),
+            path: request.path(),
             status: outcome.status.map(Into::into),
             grpc_status: outcome.grpc_status,
-            duration_ms: millis(now - self.began),
+            duration_ms: millis(self.answered_at.unwrap_or(now) - self.began),
             stop: outcome.stop_name().map(Into::into),
             error: outcome.error.map(Into::into),
+            body_fault: outcome.body_fault.clone(),
             replayed: outcome.is_replayed,
             deferred: outcome.is_deferred,
             trace_id: self.spans.as_ref().map(|spans| spans.trace_id()).or_else(callers_trace),

@@ -13,17 +13,20 @@ use opentelemetry_sdk::trace::{SdkTracer, Span};
 use steadfast_http::internal::{Failure, items, text};
 use tokio::time::Instant;
 
-use super::endpoint_name::EndpointName;
+use super::endpoint_name::{EndpointName, REDACTED};
 use super::steps::{Activity, AttemptEnd, Step};
 use super::summary::{Outcome, RequestSummary};
-use crate::trace_headers::{TRACEPARENT, TRACESTATE};
+use crate::trace_headers::{TRACEPARENT, TRACESTATE, trace_id};
 
 /// A longer `tracestate` is forwarded, but is not copied into each span. W3C asks for this much.
 const MAX_TRACESTATE: usize = 512;
 
 /// The context that a `traceparent` names. It is empty if that is malformed.
 pub fn remote_context(traceparent: Option<&str>, tracestate: Option<&str>) -> Context {
-    let given = [("traceparent", traceparent), ("tracestate", tracestate)];
+    // The propagator would pad an id that is too short.
+    let is_whole =
+        |parent: &&str| trace_id(parent).is_some() && parent.split('-').nth(2).is_some_and(|id| id.len() == 16);
+    let given = [("traceparent", traceparent.filter(is_whole)), ("tracestate", tracestate)];
     let given = given.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
     TraceContextPropagator::new().extract_with_context(&Context::new(), &given.collect::<HashMap<_, _>>())
 }
@@ -39,7 +42,7 @@ pub(super) struct CallSpans {
     call: Context,
     attempt: Option<Span>,
     /// Whether the caller sent no valid `traceparent`.
-    begins_trace: bool,
+    pub(super) begins_trace: bool,
     /// The start of the call on both clocks. Every time is counted from there, so the spans fit together.
     origin: (Instant, SystemTime),
 }
@@ -62,7 +65,7 @@ impl CallSpans {
             span.set_attributes(method_attributes(summary));
             span.set_attribute(KeyValue::new("url.scheme", scheme));
             span.set_attribute(KeyValue::new("network.protocol.version", version_name(request.version())));
-            span.set_attributes(summary.path().map(|path| KeyValue::new("url.path", path.to_owned())));
+            span.set_attributes(summary.path().map(|path| KeyValue::new("url.path", path)));
         }
         let begins_trace = !parent.has_active_span();
         Self { tracer: tracer.clone(), call: parent.with_span(span), attempt: None, begins_trace, origin }
@@ -105,11 +108,11 @@ impl CallSpans {
                 let builder = SpanBuilder::from_name(wait.name()).with_start_time(self.time(step.began));
                 self.tracer.build_with_context(builder, &self.call).end_with_timestamp(ended);
             }
-            (Activity::Attempt(_, end), Some(mut span)) if span.is_recording() => {
+            (Activity::Attempt { end, .. }, Some(mut span)) if span.is_recording() => {
                 describe_attempt(&mut span, end);
                 span.end_with_timestamp(ended);
             }
-            (Activity::Attempt(..), _) => {}
+            (Activity::Attempt { .. }, _) => {}
         }
     }
 
@@ -139,7 +142,10 @@ impl CallSpans {
         if let Some(status) = outcome.status {
             span.set_attributes(status_attributes(status.as_u16(), outcome.grpc_status));
             span.set_attributes(outcome.error.map(|error| KeyValue::new("steadfast.error", error)));
-            if outcome.is_server_error() {
+            if let Some(fault) = &outcome.body_fault {
+                span.set_attribute(KeyValue::new("error.type", "http_response_incomplete"));
+                span.set_status(Status::error(fault.clone()));
+            } else if outcome.is_server_error() {
                 let status = || error_type(status.as_u16(), outcome.grpc_status);
                 span.set_attribute(KeyValue::new("error.type", outcome.error.map_or_else(status, Into::into)));
                 span.set_status(Status::error(outcome.stop.map(|stop| stop.to_string()).unwrap_or_default()));
@@ -193,7 +199,8 @@ fn status_attributes(status: u16, grpc_status: Option<u8>) -> impl Iterator<Item
 }
 
 fn endpoint_attributes(endpoint: &EndpointName, request: &RequestSummary) -> impl Iterator<Item = KeyValue> {
-    let url = format!("{}{}", endpoint.origin, request.path().unwrap_or("/"));
+    let prefix = if endpoint.has_prefix { REDACTED } else { "" };
+    let url = format!("{}{prefix}{}", endpoint.origin, request.path().as_deref().unwrap_or(REDACTED));
     let peer = endpoint.address.map(|address| KeyValue::new("network.peer.address", address.to_string()));
     [
         KeyValue::new("url.full", url),

@@ -8,11 +8,12 @@ use tokio::time::Instant;
 
 use super::call::{AttemptRecord, WaitRecord, millis};
 use super::endpoint_name::EndpointName;
+use super::summary::start_of;
 
 /// The steps that are kept of one call. A call that probes through a long hold has many more.
 const MAX_STEPS: usize = 32;
-/// The bytes that are kept of an error's text.
-const MAX_CAUSE: usize = 200;
+/// So many of them are its last. An attempt, a backoff and a hold may be the last three.
+const LAST_STEPS: usize = 3;
 
 /// What a call can wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +47,7 @@ pub(crate) enum AttemptEnd {
 impl AttemptEnd {
     pub(crate) fn failure(failure: Failure, cause: Option<&str>) -> Self {
         let cause = cause.unwrap_or(if failure == Failure::Timeout { "timeout" } else { failure.problem().name });
-        Self::Failure(failure, cause[..cause.floor_char_boundary(MAX_CAUSE)].into())
+        Self::Failure(failure, start_of(cause).into())
     }
 
     fn fault(&self) -> Option<String> {
@@ -61,7 +62,11 @@ impl AttemptEnd {
 
 pub(super) enum Activity {
     /// Until it has ended otherwise, an attempt counts as cancelled.
-    Attempt(Option<Arc<EndpointName>>, AttemptEnd),
+    Attempt {
+        number: u32,
+        endpoint: Option<Arc<EndpointName>>,
+        end: AttemptEnd,
+    },
     Wait(Wait),
 }
 
@@ -81,10 +86,10 @@ pub(super) struct Steps {
 
 impl Steps {
     pub(super) fn push(&mut self, step: Step) {
-        match self.latest.replace(step) {
-            Some(step) if self.earlier.len() + 1 < MAX_STEPS => self.earlier.push(step),
-            Some(_) => self.omitted = self.omitted.saturating_add(1),
-            None => {}
+        self.earlier.extend(self.latest.replace(step));
+        if self.earlier.len() == MAX_STEPS {
+            self.earlier.remove(MAX_STEPS - LAST_STEPS);
+            self.omitted = self.omitted.saturating_add(1);
         }
     }
 
@@ -96,7 +101,8 @@ impl Steps {
             let duration_ms = millis(*ended - *began);
             match activity {
                 Activity::Wait(wait) => waits.push(WaitRecord { kind: wait.name().into(), start_ms, duration_ms }),
-                Activity::Attempt(endpoint, end) => attempts.push(AttemptRecord {
+                Activity::Attempt { number, endpoint, end } => attempts.push(AttemptRecord {
+                    number: *number,
                     start_ms,
                     duration_ms,
                     endpoint: endpoint.as_ref().map(ToString::to_string),
@@ -124,6 +130,6 @@ mod tests {
         }
         let (_, waits) = steps.records(origin);
         assert_eq!((waits.len(), steps.omitted), (MAX_STEPS, 968));
-        assert_eq!([waits[30].start_ms, waits[31].start_ms], [30_000.0, 999_000.0]);
+        assert_eq!([28, 29, 31].map(|place| waits[place].start_ms), [28_000.0, 997_000.0, 999_000.0]);
     }
 }

@@ -2,12 +2,13 @@
 
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use steadfast::Stop;
 use steadfast_http::internal::{OwnError, REPLAYED, grpc_error_code, has};
 
 use crate::trace_headers::{REQUEST_ID, TRACEPARENT};
 
-/// The bytes that are kept of a method, a path or an id.
+/// The bytes that are kept of a method, a path, an id or an error's text.
 const MAX_TEXT: usize = 256;
 
 /// It shares the request's bytes, so a call that leaves no record copies nothing.
@@ -39,9 +40,11 @@ impl RequestSummary {
     }
 
     /// It ends before any parameter, such as `;jsessionid=`, and before a query that a client has escaped by mistake.
-    pub(super) fn path(&self) -> Option<&str> {
+    /// What is not ASCII is percent-encoded, so that no terminal acts on it.
+    pub(super) fn path(&self) -> Option<String> {
         let path = start_of(self.target.as_ref()?.path());
-        [";", "%3F", "%3f"].into_iter().try_fold(path, |path, mark| path.split(mark).next())
+        let path = [";", "%3F", "%3f"].into_iter().try_fold(path, |path, mark| path.split(mark).next())?;
+        Some(utf8_percent_encode(path, CONTROLS).collect())
     }
 
     pub(super) fn request_id(&self) -> Option<&str> {
@@ -53,7 +56,7 @@ fn header(headers: &HeaderMap, name: HeaderName) -> Option<HeaderValue> {
     has(headers, &name).then(|| headers.get(name).cloned())?
 }
 
-fn start_of(text: &str) -> &str {
+pub(super) fn start_of(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT)]
 }
 
@@ -66,6 +69,8 @@ pub(super) struct Outcome {
     pub(super) stop: Option<Stop>,
     /// The name of the error, if steadfast made the response.
     pub(super) error: Option<&'static str>,
+    /// Why the response's body broke off.
+    pub(super) body_fault: Option<String>,
     pub(super) is_replayed: bool,
     pub(super) is_deferred: bool,
     pub(super) attempts: u32,
@@ -97,6 +102,7 @@ impl Outcome {
         self.attempts > 1
             || self.was_held
             || self.error.is_some()
+            || self.body_fault.is_some()
             || self.stop.is_some_and(|stop| !matches!(stop, Stop::Permanent | Stop::ToldNotToRetry))
             || self.status.is_none_or(|status| status == StatusCode::TOO_MANY_REQUESTS)
             || self.is_server_error()

@@ -34,11 +34,8 @@ pub(crate) struct Deferrable {
 impl Deferral {
     pub(crate) fn new(queue: Arc<Handle>, origins: &[Origin]) -> Self {
         let own = queue.queue.url.as_deref().and_then(|url| url::Url::parse(url).ok()).map(|url| url.origin());
-        let is_own = |origin: &&Origin| url::Url::parse(&origin.to_string()).ok().map(|url| url.origin()) == own;
-        Self {
-            origin: origins.iter().find(is_own).or(origins.first()).map(Origin::to_string).unwrap_or_default(),
-            queue,
-        }
+        let is_own = |origin: &&Origin| url::Url::parse(&origin.url()).ok().map(|url| url.origin()) == own;
+        Self { origin: origins.iter().find(is_own).or(origins.first()).map(Origin::url).unwrap_or_default(), queue }
     }
 
     /// The job that would stand in for this request, if it may be deferred and its body fits in `limit`.

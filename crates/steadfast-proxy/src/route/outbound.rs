@@ -11,7 +11,7 @@ use steadfast::{Context, Settings, Stop};
 use steadfast_http::internal::{CallerTimes, HttpCall, RELEASE_KEY, has};
 use steadfast_http::{Answer, Rules};
 
-use super::correlation::Correlations;
+use super::correlation::{Correlations, ensure_id};
 use super::defer::Deferral;
 use super::recorded::Recorded;
 use super::selector::Selector;
@@ -49,9 +49,14 @@ impl Outbound {
     pub(crate) fn call<'a>(
         &'a self,
         upstream: &'a Arc<Upstream>,
-        request: Request<RequestBody>,
+        mut request: Request<RequestBody>,
         recording: &'a Recording,
     ) -> impl Future<Output = Response<Answer<ResponseBody>>> {
+        // An inbound route below would have given it this id, but will not once it has a trace.
+        if recording.begins_trace() {
+            ensure_id(request.headers_mut());
+            recording.stamp(request.headers_mut());
+        }
         match &self.deferral {
             Some(deferral) => Box::pin(self.call_or_defer(deferral, upstream, request, recording)).left_future(),
             None => {

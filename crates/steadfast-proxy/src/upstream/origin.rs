@@ -9,7 +9,7 @@ use http::{HeaderValue, Uri};
 use rustls::pki_types::ServerName;
 use url::{Host, Position, Url};
 
-use crate::record::endpoint_name::EndpointName;
+use crate::record::endpoint_name::{EndpointName, REDACTED};
 
 /// Where a route sends its requests: a scheme, a host, a port and a path prefix.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub struct Origin {
     pub(crate) host_header: HeaderValue,
     /// Empty, or a path with no slash at its end.
     pub(crate) prefix: String,
+    is_prefix_secret: bool,
 }
 
 pub(crate) fn scheme(is_tls: bool) -> &'static str {
@@ -39,10 +40,20 @@ impl Origin {
         self.tls
     }
 
+    /// A path that came from a variable or a file may be a credential, so only one that is `written` out is shown.
+    pub fn hide_path_unless_in(&mut self, written: &str) {
+        self.is_prefix_secret = !written.contains(&self.prefix);
+    }
+
+    /// Its whole URL, which must not be shown.
+    pub(crate) fn url(&self) -> String {
+        format!("{}://{}{}", scheme(self.tls), self.authority, self.prefix)
+    }
+
     /// The name in records of its endpoint at `address`.
     pub(crate) fn recorded_name(&self, address: Option<IpAddr>) -> EndpointName {
         let origin = format!("{}://{}", scheme(self.tls), self.authority);
-        EndpointName { origin, host: self.host.clone(), port: self.port, address }
+        EndpointName { origin, has_prefix: !self.prefix.is_empty(), host: self.host.clone(), port: self.port, address }
     }
 
     /// The target of a request, under this origin's prefix.
@@ -80,6 +91,7 @@ impl FromStr for Origin {
             authority: authority.parse().map_err(|_| bad_host())?,
             host_header: authority.parse().map_err(|_| bad_host())?,
             prefix: url.path().trim_end_matches('/').into(),
+            is_prefix_secret: false,
             host,
             port,
         })
@@ -88,6 +100,7 @@ impl FromStr for Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", scheme(self.tls), self.authority, self.prefix)
+        let prefix = if self.is_prefix_secret { REDACTED } else { &self.prefix };
+        write!(f, "{}://{}{prefix}", scheme(self.tls), self.authority)
     }
 }
