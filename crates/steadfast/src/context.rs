@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tokio::task::futures::TaskLocalFuture;
 use tokio::time::Instant;
 
-use crate::nesting::{Enclosure, OuterAttempt};
+use crate::nesting::{OuterAttempt, outside_attempts};
 
 tokio::task_local! {
     static CURRENT: Context;
@@ -33,8 +33,6 @@ tokio::task_local! {
 pub struct Context {
     request: Option<Arc<Request>>,
     pub(crate) attempt: Option<Arc<OuterAttempt>>,
-    /// When that attempt times out. A scope leaves it behind, since spawned work may be meant to outlive the attempt.
-    pub(crate) attempt_expiry: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -48,17 +46,14 @@ impl Context {
     /// The context of a new request. No call made in it runs past `deadline`.
     pub fn new(deadline: Option<Instant>) -> Self {
         let request = Request { deadline: Mutex::new(deadline), gave_up: Arc::default() };
-        Self { request: Some(Arc::new(request)), ..Self::default() }
+        Self { request: Some(Arc::new(request)), attempt: None }
     }
 
     /// The context of the running task, or an empty one.
     #[inline]
     pub fn current() -> Self {
-        let mut context = CURRENT.try_with(Clone::clone).unwrap_or_default();
-        if let Some((attempt, expiry)) = OuterAttempt::innermost() {
-            (context.attempt, context.attempt_expiry) = (Some(attempt), Some(expiry));
-        }
-        context
+        let Self { request, attempt } = CURRENT.try_with(Clone::clone).unwrap_or_default();
+        Self { request, attempt: OuterAttempt::innermost().or(attempt) }
     }
 
     /// Runs `work` in this context, and in no other. To narrow the present one, use
@@ -70,7 +65,7 @@ impl Context {
     /// When the answer is due.
     #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        match (self.request_deadline(), self.attempt_expiry) {
+        match (self.request_deadline(), self.attempt.as_ref().and_then(|attempt| attempt.expiry)) {
             (Some(request), Some(attempt)) => Some(request.min(attempt)),
             (request, attempt) => request.or(attempt),
         }
@@ -100,9 +95,7 @@ impl Context {
     /// Runs `work` in this context, now.
     #[doc(hidden)]
     pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
-        let mut no_attempt = Enclosure::NONE;
-        let _entered = no_attempt.enter();
-        CURRENT.sync_scope(Self { attempt_expiry: None, ..self }, work)
+        outside_attempts(|| CURRENT.sync_scope(self.for_a_scope(), work))
     }
 
     /// Moves the deadline to `later`, if that is later. `None` is the latest of all.
@@ -118,6 +111,11 @@ impl Context {
         if let Some(request) = &self.request {
             request.gave_up.store(true, Relaxed);
         }
+    }
+
+    /// A scope leaves the attempt's timeout behind, since spawned work may be meant to outlive the attempt.
+    fn for_a_scope(self) -> Self {
+        Self { attempt: self.attempt.map(OuterAttempt::without_expiry), ..self }
     }
 
     #[inline]
@@ -137,7 +135,7 @@ pin_project! {
 impl<F: Future> Scoped<F> {
     /// As [`Context::scope`], with a type that a layer can name.
     pub fn new(context: Context, work: F) -> Self {
-        Self { work: CURRENT.scope(Context { attempt_expiry: None, ..context }, work) }
+        Self { work: CURRENT.scope(context.for_a_scope(), work) }
     }
 }
 
@@ -145,8 +143,6 @@ impl<F: Future> Future for Scoped<F> {
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
-        let mut no_attempt = Enclosure::NONE;
-        let _entered = no_attempt.enter();
-        self.project().work.poll(cx)
+        outside_attempts(|| self.project().work.poll(cx))
     }
 }

@@ -12,14 +12,19 @@ use tokio::time::Instant;
 
 use crate::time::Time;
 
+/// When an attempt times out, as its policy's origin and the time since then. Only an inner call adds the two.
+type Expiry = (Instant, Time);
+
+// These two describe the attempt that the thread is polling. As one value, they cost a call a tenth more time.
 thread_local! {
-    static INNERMOST: Cell<Enclosure> = const { Cell::new(Enclosure::NONE) };
+    static EXPIRY: Cell<Option<Expiry>> = const { Cell::new(None) };
+    static SHARED: Cell<Option<Arc<OuterAttempt>>> = const { Cell::new(None) };
 }
 
 /// An attempt's side of the calls that are made inside it.
+#[derive(Default)]
 pub(crate) struct Enclosure {
-    /// When the attempt times out, as its policy's origin and the time since then.
-    expiry: Option<(Instant, Time)>,
+    expiry: Time,
     shared: Option<Arc<OuterAttempt>>,
 }
 
@@ -28,6 +33,8 @@ pub(crate) struct Enclosure {
 pub(crate) struct OuterAttempt {
     /// The attempt around this one.
     parent: Option<Arc<OuterAttempt>>,
+    /// When it times out, for the calls that are bound by that.
+    pub(crate) expiry: Option<Instant>,
     /// The calls inside it, at any depth, that forbid its retry.
     vetoes: AtomicU32,
     ran_out: AtomicBool,
@@ -43,27 +50,20 @@ pub(crate) struct InnerCalls {
 }
 
 impl Enclosure {
-    /// No attempt. Entering it hides the attempts further out.
-    pub(crate) const NONE: Self = Self { expiry: None, shared: None };
-
     #[inline(always)]
-    pub(crate) fn begin(&mut self, origin: Instant, expiry: Time, parent: Option<&Arc<OuterAttempt>>) {
-        self.expiry = Some((origin, expiry));
+    pub(crate) fn begin(&mut self, (origin, expiry): Expiry, parent: Option<&Arc<OuterAttempt>>) {
+        self.expiry = expiry;
         if let Some(parent) = parent {
-            self.link_to(parent);
+            self.shared = Some(OuterAttempt::new(Some(parent.clone()), Some((origin, expiry))));
         }
     }
 
-    #[cold]
-    fn link_to(&mut self, parent: &Arc<OuterAttempt>) {
-        self.shared = Some(Arc::new(OuterAttempt { parent: Some(parent.clone()), ..OuterAttempt::default() }));
-    }
-
-    /// Makes it the thread's innermost attempt for as long as the result lives.
+    /// Makes it the thread's innermost attempt for as long as the result lives. With no `origin`, there is no attempt.
     #[inline(always)]
-    pub(crate) fn enter(&mut self) -> Entered<'_> {
-        self.swap_with_innermost();
-        Entered(self)
+    pub(crate) fn enter(&mut self, origin: Option<Instant>) -> Entered<'_> {
+        let outer_expiry = EXPIRY.replace(origin.map(|origin| (origin, self.expiry)));
+        self.swap_shared();
+        Entered { enclosure: self, outer_expiry }
     }
 
     pub(crate) fn end(&mut self) -> InnerCalls {
@@ -72,33 +72,53 @@ impl Enclosure {
     }
 
     #[inline(always)]
-    fn swap_with_innermost(&mut self) {
-        let _ = INNERMOST.try_with(|innermost| innermost.swap(Cell::from_mut(self)));
+    fn swap_shared(&mut self) {
+        let _ = SHARED.try_with(|shared| self.shared = shared.replace(self.shared.take()));
     }
 }
 
-pub(crate) struct Entered<'e>(&'e mut Enclosure);
+pub(crate) struct Entered<'e> {
+    enclosure: &'e mut Enclosure,
+    outer_expiry: Option<Expiry>,
+}
 
 impl Drop for Entered<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.swap_with_innermost();
+        self.enclosure.swap_shared();
+        EXPIRY.set(self.outer_expiry);
     }
 }
 
+/// Runs `work` where it finds none of the attempts around it.
+pub(crate) fn outside_attempts<T>(work: impl FnOnce() -> T) -> T {
+    let mut nothing = Enclosure::default();
+    let _entered = nothing.enter(None);
+    work()
+}
+
 impl OuterAttempt {
-    /// The attempt that this thread is polling, and when it times out.
+    #[cold]
+    fn new(parent: Option<Arc<Self>>, expiry: Option<Expiry>) -> Arc<Self> {
+        let expiry = expiry.map(|(origin, expiry)| origin + expiry.since(Time::ZERO));
+        Arc::new(Self { parent, expiry, ..Self::default() })
+    }
+
+    /// The attempt that this thread is polling.
     #[inline]
-    pub(crate) fn innermost() -> Option<(Arc<Self>, Instant)> {
-        let share = |innermost: &Cell<Enclosure>| {
-            let mut enclosure = innermost.replace(Enclosure::NONE);
-            let attempt = enclosure.expiry.map(|(origin, expiry)| {
-                (enclosure.shared.get_or_insert_default().clone(), origin + expiry.since(Time::ZERO))
-            });
-            drop(innermost.replace(enclosure));
+    pub(crate) fn innermost() -> Option<Arc<Self>> {
+        let expiry = EXPIRY.get()?;
+        let share = |shared: &Cell<Option<Arc<Self>>>| {
+            let attempt = shared.take().unwrap_or_else(|| Self::new(None, Some(expiry)));
+            shared.set(Some(attempt.clone()));
             attempt
         };
-        INNERMOST.try_with(share).ok().flatten()
+        SHARED.try_with(share).ok()
+    }
+
+    /// The same attempt, for work that may be meant to outlive it.
+    pub(crate) fn without_expiry(self: Arc<Self>) -> Arc<Self> {
+        if self.expiry.is_some() { Self::new(Some(self), None) } else { self }
     }
 
     /// Forbids a retry of this attempt and of those around it.

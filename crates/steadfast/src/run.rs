@@ -63,7 +63,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
             ticket: None,
             output: None,
             failure: None,
-            enclosure: Enclosure::NONE,
+            enclosure: Enclosure::default(),
             has_vetoed: false,
             observation: None,
         }
@@ -99,7 +99,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
     fn begin_attempt(&mut self, ticket: Ticket, retry_count: u32, expiry: Time) -> Turn {
         let policy: &Policy = self.policy.borrow();
         if O::MAY_ENCLOSE_CALLS {
-            self.enclosure.begin(policy.origin(), expiry, self.context.as_ref().and_then(|it| it.attempt.as_ref()));
+            self.enclosure.begin((policy.origin(), expiry), self.context.as_ref().and_then(|it| it.attempt.as_ref()));
         }
         if let Some(observation) = &mut self.observation {
             observation.move_to(Phase::Attempt { retry_count }, policy.durations(), ticket.started);
@@ -113,7 +113,7 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
     #[inline(always)]
     pub(crate) fn inside_attempt<T>(&mut self, work: impl FnOnce(&mut O) -> T) -> T {
         let _in_span = self.observation.as_ref().map(|observation| observation.phase_span.enter());
-        let _enclosing = O::MAY_ENCLOSE_CALLS.then(|| self.enclosure.enter());
+        let _enclosing = O::MAY_ENCLOSE_CALLS.then(|| self.enclosure.enter(Some(self.policy.borrow().origin())));
         work(&mut self.operation)
     }
 
@@ -290,9 +290,9 @@ impl<P: Borrow<Policy>, O: Operation> Run<P, O, O::Output> {
         let asked_for_delay = self.failure.is_some_and(|failure| failure.asked_for_delay);
         self.veto_outer_retry(stop.is_some_and(|stop| forbids_outer_retry(stop, attempts, asked_for_delay)));
         let Some(context) = self.context.as_ref().filter(|_| stop.is_some()) else { return };
-        match (&context.attempt, context.attempt_expiry) {
+        match &context.attempt {
             // The outer call may yet save the request, since it was only its timeout that stopped this one.
-            (Some(outer), Some(expiry)) if expiry <= Instant::now() => outer.note_ran_out(),
+            Some(outer) if outer.expiry.is_some_and(|expiry| expiry <= Instant::now()) => outer.note_ran_out(),
             _ if gave_up => context.give_up_request(),
             _ => {}
         }
