@@ -1,6 +1,6 @@
 //! The dashboard: a page that holds no data, and the live part that its script fetches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use askama::Template;
@@ -11,6 +11,7 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use serde_json::Value;
 use steadfast_idempotency::internal as keys;
+use steadfast_proxy::Recorder;
 use steadfast_queue::internal::Destinations;
 use steadfast_queue::{Operator, State as JobState};
 use steadfast_sim::Plot;
@@ -25,6 +26,7 @@ use crate::timeline::Timeline;
 
 /// The most rows of each list.
 const ROWS: u32 = 10;
+const CALLS_OF_A_KIND: u32 = 2;
 const DESTINATIONS: u32 = 50;
 
 pub(super) fn routes() -> Router<AdminState> {
@@ -83,12 +85,10 @@ impl Live {
             let routes = snapshot.routes.iter().filter(|(route, _)| route.guard().is_some() == inbound);
             routes.map(|(route, _)| state.history.plot(route)).collect()
         };
-        let (troubled, _) = state.overview.recorder.troubled_calls(0);
-        let latest = troubled.iter().rev().take(ROWS as usize);
         let mut live = Self {
             outbound_plots: plots(false),
             inbound_plots: plots(true),
-            calls: latest.map(|(number, call)| (*number, Timeline::of(call))).collect(),
+            calls: latest_calls(&state.overview.recorder),
             has_keys: status.inbound.iter().any(|route| route.keys.is_some()),
             store_is_away: status.store_up == Some(false),
             unknown_keys: Vec::new(),
@@ -121,6 +121,17 @@ impl Live {
         }
         Ok(())
     }
+}
+
+/// Only a few of each kind, since an outage would otherwise fill the list with calls that are all alike.
+fn latest_calls(recorder: &Recorder) -> Vec<(u64, Timeline)> {
+    let ((calls, _), mut seen) = (recorder.troubled_calls(0), HashMap::<_, u32>::new());
+    let varied = calls.iter().rev().filter(|(_, call)| {
+        let count = seen.entry((call.route.clone(), call.stop.clone())).or_default();
+        *count += 1;
+        *count <= CALLS_OF_A_KIND
+    });
+    varied.take(ROWS as usize).map(|(number, call)| (*number, Timeline::of(call))).collect()
 }
 
 fn items(list: &impl serde::Serialize) -> Vec<Value> {
