@@ -13,7 +13,7 @@ use super::endpoint_name::EndpointName;
 use super::spans::CallSpans;
 use super::steps::{Activity, AttemptEnd, Step, Steps, Wait};
 use super::summary::{Outcome, RequestSummary, start_of};
-use crate::trace_headers::trace_id;
+use crate::trace_headers::{REQUEST_ID, trace_id};
 
 /// One call under way. Its record is made when the last clone is dropped, so a call whose caller has left has one too,
 /// and that of a keyed request has the attempt that ran on after it.
@@ -114,9 +114,15 @@ impl Recording {
         self.0.lock().outcome.is_deferred = true;
     }
 
-    /// Whether tracing is on, and the request is the first of its trace.
-    pub(crate) fn begins_trace(&self) -> bool {
-        self.0.lock().spans.as_ref().is_some_and(|spans| spans.begins_trace)
+    /// An inbound route below gives an id to a request that has none, unless it has a trace. So a request whose trace
+    /// begins here gets that trace's id as its own, and a service that forwards only `X-Request-Id` stays linked.
+    pub(crate) fn give_id_if_trace_begins(&self, headers: &mut HeaderMap) {
+        let state = &mut *self.0.lock();
+        let begun = state.spans.as_ref().filter(|spans| spans.begins_trace);
+        if let Some(id) = begun.and_then(|spans| spans.trace_id().try_into().ok()) {
+            headers.entry(REQUEST_ID).or_insert(id);
+            state.request.note_request_id(headers);
+        }
     }
 
     pub(super) fn note_response<B>(&self, response: &Response<B>) {

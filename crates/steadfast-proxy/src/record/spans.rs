@@ -1,11 +1,10 @@
 //! A call as OpenTelemetry spans, by the semantic conventions for HTTP: a server span, with a client span for each
 //! attempt and an internal span for each wait.
 
-use std::collections::HashMap;
 use std::time::SystemTime;
 
 use http::{HeaderMap, HeaderValue, Method, Request, Version};
-use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::propagation::{Extractor, TextMapPropagator};
 use opentelemetry::trace::{Span as _, SpanBuilder, SpanContext, SpanKind, Status, TraceContextExt, Tracer};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
@@ -26,9 +25,23 @@ pub fn remote_context(traceparent: Option<&str>, tracestate: Option<&str>) -> Co
     // The propagator would pad an id that is too short.
     let is_whole =
         |parent: &&str| trace_id(parent).is_some() && parent.split('-').nth(2).is_some_and(|id| id.len() == 16);
-    let given = [("traceparent", traceparent.filter(is_whole)), ("tracestate", tracestate)];
-    let given = given.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
-    TraceContextPropagator::new().extract_with_context(&Context::new(), &given.collect::<HashMap<_, _>>())
+    let Some(traceparent) = traceparent.filter(is_whole) else { return Context::new() };
+    TraceContextPropagator::new().extract_with_context(&Context::new(), &TraceHeaders { traceparent, tracestate })
+}
+
+struct TraceHeaders<'a> {
+    traceparent: &'a str,
+    tracestate: Option<&'a str>,
+}
+
+impl Extractor for TraceHeaders<'_> {
+    fn get(&self, name: &str) -> Option<&str> {
+        if name == TRACEPARENT { Some(self.traceparent) } else { self.tracestate }
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        vec!["traceparent", "tracestate"]
+    }
 }
 
 /// The `traceparent` that names a span.

@@ -11,7 +11,7 @@ use steadfast::{Context, Settings, Stop};
 use steadfast_http::internal::{CallerTimes, HttpCall, RELEASE_KEY, has};
 use steadfast_http::{Answer, Rules};
 
-use super::correlation::{Correlations, ensure_id};
+use super::correlation::Correlations;
 use super::defer::Deferral;
 use super::recorded::Recorded;
 use super::selector::Selector;
@@ -52,11 +52,7 @@ impl Outbound {
         mut request: Request<RequestBody>,
         recording: &'a Recording,
     ) -> impl Future<Output = Response<Answer<ResponseBody>>> {
-        // An inbound route below would have given it this id, but will not once it has a trace.
-        if recording.begins_trace() {
-            ensure_id(request.headers_mut());
-            recording.stamp(request.headers_mut());
-        }
+        recording.give_id_if_trace_begins(request.headers_mut());
         match &self.deferral {
             Some(deferral) => Box::pin(self.call_or_defer(deferral, upstream, request, recording)).left_future(),
             None => {
