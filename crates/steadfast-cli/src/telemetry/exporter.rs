@@ -10,17 +10,18 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use steadfast_http::TlsFiles;
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Runtime};
 
 use super::environment::Export;
 use super::queue::SpanCounts;
 use crate::exit::Exit;
 
-/// The SDK calls it on a thread of its own, which has no runtime. The runtime of the admin side does its I/O.
+/// The SDK calls it on a thread of its own, which has no runtime.
 #[derive(Debug)]
 pub(super) struct Exporter {
     otlp: opentelemetry_otlp::SpanExporter,
-    runtime: Handle,
+    /// It is never shut down, since that would panic an export that a hung collector keeps open at the exit.
+    runtime: &'static Runtime,
     timeout: Duration,
     counts: Arc<SpanCounts>,
 }
@@ -29,6 +30,9 @@ impl Exporter {
     pub(super) fn new(Export { protocol, tls, timeout }: Export, counts: Arc<SpanCounts>) -> Result<Self, Exit> {
         let unusable = |error| Exit::usage(format!("a certificate of OTEL_EXPORTER_OTLP_* cannot be used: {error}"));
         let rustls = tls.client().map_err(unusable)?;
+        let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("otlp").enable_all().build()?;
+        let runtime: &Runtime = Box::leak(runtime.into());
+        let _connections_run_there = runtime.enter();
         let builder = opentelemetry_otlp::SpanExporter::builder();
         let built = if protocol == Protocol::Grpc {
             builder.with_tonic().with_protocol(protocol).with_timeout(timeout).with_tls_config(grpc_tls(&tls)?).build()
@@ -37,7 +41,7 @@ impl Exporter {
             let client = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(rustls).build()?;
             builder.with_http().with_protocol(protocol).with_timeout(timeout).with_http_client(client).build()
         };
-        Ok(Self { otlp: built.map_err(without_values)?, runtime: Handle::current(), timeout, counts })
+        Ok(Self { otlp: built.map_err(without_values)?, runtime, timeout, counts })
     }
 }
 

@@ -165,6 +165,12 @@ impl Steadfast {
         self.log.lock().unwrap().clone()
     }
 
+    /// All of it, once the process has ended.
+    pub(crate) async fn whole_log(&self) -> String {
+        until("the log has ended", async || Arc::strong_count(&self.log) == 1).await;
+        self.log()
+    }
+
     pub(crate) async fn logs(&self, text: &str) {
         until(text, async || self.log().contains(text)).await;
     }

@@ -257,7 +257,8 @@ async fn a_collector_that_hangs_costs_no_call_and_its_spans_are_dropped() {
     assert_eq!(hanging.headers("authorization"), ["s3cret"]);
     steadfast.signal("TERM").await;
     assert_eq!(steadfast.exit_code().await, Some(0));
-    assert!(!steadfast.log().contains("s3cret"));
+    let log = steadfast.whole_log().await;
+    assert!(!log.contains("s3cret") && !log.contains("panic"), "{log}");
 }
 
 #[tokio::test]
