@@ -231,7 +231,7 @@ impl<R: Borrow<Rules>, B: Body<Data = Bytes>, T: Transport<B>> Operation for Htt
 
     fn cause(&self, output: &Self::Output) -> String {
         match output {
-            Ok(response) => crate::exchange::describe(response.status(), response.headers()),
+            Ok(response) => crate::exchange::describe(response.status(), crate::grpc::error_code(response.headers())),
             Err(error) => self.transport.cause(error),
         }
     }

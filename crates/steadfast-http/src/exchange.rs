@@ -152,10 +152,9 @@ pub(crate) fn is_short(length: Option<u64>) -> bool {
     length.is_some_and(|length| length <= Rules::DEFAULT_REPLAY_LIMIT as u64)
 }
 
-/// An answer in a few words, for the log.
-pub(crate) fn describe(status: StatusCode, headers: &HeaderMap) -> String {
-    grpc::error_code(headers)
-        .map_or_else(|| format!("status {}", status.as_u16()), |code| format!("grpc-status {code}"))
+/// An answer in a few words, for the log and for a call's record.
+pub fn describe(status: StatusCode, grpc_error: Option<u8>) -> String {
+    grpc_error.map_or_else(|| format!("status {}", status.as_u16()), |code| format!("grpc-status {code}"))
 }
 
 /// Adds this hop to `Proxy-Status`, with the error that it made, if any.

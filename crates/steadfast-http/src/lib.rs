@@ -118,7 +118,7 @@ pub mod internal {
     pub use crate::client_error::is_bad_certificate;
     #[cfg(feature = "internal-client")]
     pub use crate::client_error::{is_going_away, is_stream_reset, is_unprocessed};
-    pub use crate::exchange::{explain, mark_dont_retry};
+    pub use crate::exchange::{describe, explain, mark_dont_retry};
     pub use crate::failure::{Failure, causes, in_words, is_shortage};
     pub use crate::grpc::{
         error_code as grpc_error_code, is_grpc, is_server_error as is_grpc_server_error, status_of,

@@ -127,7 +127,7 @@ impl Live {
 fn latest_calls(recorder: &Recorder) -> Vec<(u64, Timeline)> {
     let ((calls, _), mut seen) = (recorder.troubled_calls(0), HashMap::<_, u32>::new());
     let varied = calls.iter().rev().filter(|(_, call)| {
-        let count = seen.entry((call.route.clone(), call.stop.clone())).or_default();
+        let count = seen.entry((&call.route, &call.stop)).or_default();
         *count += 1;
         *count <= CALLS_OF_A_KIND
     });

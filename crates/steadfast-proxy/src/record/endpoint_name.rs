@@ -18,11 +18,12 @@ pub(crate) struct EndpointName {
     pub(crate) address: Option<IpAddr>,
 }
 
-impl fmt::Display for EndpointName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl EndpointName {
+    /// `url`, followed by the address if its host is a name that has resolved.
+    pub(crate) fn with_address(&self, url: &impl fmt::Display) -> String {
         match self.address.filter(|_| self.host.parse::<IpAddr>().is_err()) {
-            Some(address) => write!(f, "{} ({address})", self.origin),
-            None => f.write_str(&self.origin),
+            Some(address) => format!("{url} ({address})"),
+            None => url.to_string(),
         }
     }
 }

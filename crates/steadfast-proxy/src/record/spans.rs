@@ -186,8 +186,7 @@ fn describe_attempt(span: &mut Span, end: &AttemptEnd) {
     let error = match end {
         AttemptEnd::Answer(status, grpc_status) => {
             span.set_attributes(status_attributes(status.as_u16(), *grpc_status));
-            let is_error = status.as_u16() >= 400 || grpc_status.is_some();
-            is_error.then(|| (error_type(status.as_u16(), *grpc_status), String::new()))
+            end.is_error_answer().then(|| (error_type(status.as_u16(), *grpc_status), String::new()))
         }
         AttemptEnd::Failure(Failure::Timeout, cause) => Some(("timeout".into(), cause.clone())),
         AttemptEnd::Failure(failure, cause) => Some((failure.problem().name.into(), cause.clone())),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use steadfast_http::internal::Failure;
+use steadfast_http::internal::{Failure, describe};
 use tokio::time::Instant;
 
 use super::call::{AttemptRecord, WaitRecord, millis};
@@ -50,10 +50,13 @@ impl AttemptEnd {
         Self::Failure(failure, start_of(cause).into())
     }
 
+    pub(super) fn is_error_answer(&self) -> bool {
+        matches!(self, Self::Answer(status, grpc_error) if status.as_u16() >= 400 || grpc_error.is_some())
+    }
+
     fn fault(&self) -> Option<String> {
         match self {
-            Self::Answer(_, Some(code)) => Some(format!("grpc-status {code}")),
-            Self::Answer(status, None) => (status.as_u16() >= 400).then(|| format!("status {}", status.as_u16())),
+            Self::Answer(status, grpc_error) => self.is_error_answer().then(|| describe(*status, *grpc_error)),
             Self::Failure(_, cause) => Some(cause.clone()),
             Self::Cancelled => Some("cancelled".into()),
         }
@@ -105,7 +108,7 @@ impl Steps {
                     number: *number,
                     start_ms,
                     duration_ms,
-                    endpoint: endpoint.as_ref().map(ToString::to_string),
+                    endpoint: endpoint.as_ref().map(|endpoint| endpoint.with_address(&endpoint.origin)),
                     status: if let AttemptEnd::Answer(status, _) = end { Some(status.as_u16()) } else { None },
                     fault: end.fault(),
                 }),

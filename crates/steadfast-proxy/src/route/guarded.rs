@@ -10,11 +10,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use http::Response;
 use steadfast::internal::EndpointId;
-use steadfast_http::internal::{Failure, Problem, Slot, Transport, Upload};
+use steadfast_http::internal::{Slot, Upload};
 use tokio::time::Instant;
 
+use super::transport::Sender;
 use crate::upstream::Upstream;
-use crate::upstream::attempt::{Attempt, Through};
+use crate::upstream::attempt::Attempt;
 use crate::upstream::connection::{Outgoing, RequestBody};
 use crate::upstream::response_body::ResponseBody;
 use crate::upstream::send_error::SendError;
@@ -46,42 +47,23 @@ impl Drop for CallerWatch<'_> {
     }
 }
 
-/// An upstream, as the transport of one guarded request.
-pub(crate) struct GuardedThrough<'a> {
-    pub(crate) through: Through<'a>,
+/// Starts the attempts of one guarded request.
+pub(crate) struct GuardedSender<'a> {
     pub(crate) guarded: &'a Arc<GuardedRequest>,
     pub(crate) outlives_caller: bool,
 }
 
-impl<'a> Transport<RequestBody> for GuardedThrough<'a> {
-    type Body = ResponseBody;
-    type Error = SendError;
-    type Future = GuardedAttempt<'a>;
+impl<'a> Sender<'a> for GuardedSender<'a> {
+    type Attempt = GuardedAttempt<'a>;
 
-    fn send(&mut self, request: Outgoing, endpoint: EndpointId) -> GuardedAttempt<'a> {
-        let Self { through: Through(upstream), guarded, outlives_caller } = *self;
+    fn send(&self, upstream: &'a Arc<Upstream>, request: Outgoing, endpoint: EndpointId) -> GuardedAttempt<'a> {
+        let Self { guarded, outlives_caller } = *self;
         let (upload, shared) = (request.body().upload(), guarded.clone());
         guarded.is_sent.store(false, Relaxed);
         let attempt =
             Upstream::attempt(upstream.clone(), request, endpoint, move || shared.is_sent.store(true, Relaxed));
         let timeout = if outlives_caller { upstream.policy.settings().timeout } else { Duration::ZERO };
         GuardedAttempt { attempt: Some(attempt), guarded, upload, began: Instant::now(), timeout }
-    }
-
-    fn failure(&self, error: &SendError) -> Failure {
-        self.through.failure(error)
-    }
-
-    fn problem(&self, error: &SendError) -> Problem {
-        self.through.problem(error)
-    }
-
-    fn cause(&self, error: &SendError) -> String {
-        self.through.cause(error)
-    }
-
-    fn endpoint_name(&self, endpoint: EndpointId) -> Option<String> {
-        self.through.endpoint_name(endpoint)
     }
 }
 

@@ -22,14 +22,13 @@ use tokio_util::task::TaskTracker;
 
 use super::correlation::{Correlations, ensure_id};
 use super::forwarded::{self, Peer};
-use super::guarded::{CallerWatch, GuardedRequest, GuardedThrough};
+use super::guarded::{CallerWatch, GuardedRequest, GuardedSender};
 use super::inbound_metrics::{Stopwatch, Timings};
-use super::recorded::Recorded;
 use super::selector::Selector;
+use super::transport::Through;
 use crate::record::recording::Recording;
 use crate::record::steps::Wait;
 use crate::upstream::Upstream;
-use crate::upstream::attempt::Through;
 use crate::upstream::connection::RequestBody;
 use crate::upstream::response_body::ResponseBody;
 use crate::upstream::settings::UpstreamSettings;
@@ -268,8 +267,7 @@ impl Inbound {
         let correlation = self.correlations.open(request.headers(), Some(due(Instant::now())));
         // A stream that has no deadline ends by its caller's leaving, and its server must hear of that.
         let outlives_caller = quiet.is_none() || deadline.is_some();
-        let transport = GuardedThrough { through: Through(upstream), guarded, outlives_caller };
-        let transport = Recorded { transport, upstream, recording };
+        let transport = Through { upstream, recording, sender: GuardedSender { guarded, outlives_caller } };
         let call =
             HttpCall::forwarding(rules, request, deadline, transport).due_after_body(after_body).quiet_for(quiet);
         let upload = call.upload();

@@ -11,8 +11,8 @@ pub(crate) mod headers;
 pub(crate) mod inbound;
 mod inbound_metrics;
 pub(crate) mod outbound;
-mod recorded;
 pub(crate) mod selector;
+mod transport;
 pub(crate) mod tunnel;
 
 use std::sync::Arc;

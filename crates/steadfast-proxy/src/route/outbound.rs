@@ -13,11 +13,10 @@ use steadfast_http::{Answer, Rules};
 
 use super::correlation::Correlations;
 use super::defer::Deferral;
-use super::recorded::Recorded;
 use super::selector::Selector;
+use super::transport::{Through, Unguarded};
 use crate::record::recording::Recording;
 use crate::upstream::Upstream;
-use crate::upstream::attempt::Through;
 use crate::upstream::connection::RequestBody;
 use crate::upstream::response_body::ResponseBody;
 use crate::upstream::settings::UpstreamSettings;
@@ -103,7 +102,7 @@ impl Outbound {
         let times = CallerTimes::of(request.headers()).given(request.body());
         let (context, policy) = (context.within(times.deadline), &upstream.policy);
         let quiet = upstream.longest_quiet(&self.rules, &request);
-        let transport = Recorded { transport: Through(upstream), upstream, recording };
+        let transport = Through { upstream, recording, sender: Unguarded };
         let call = HttpCall::new(&self.rules, request, context.deadline(), transport)
             .waiting(waits)
             .due_after_body(times.after_body)

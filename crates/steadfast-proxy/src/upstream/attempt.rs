@@ -10,7 +10,7 @@ use http::header::{HOST, UPGRADE};
 use http::{HeaderMap, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use steadfast::internal::EndpointId;
-use steadfast_http::internal::{Failure, Problem, Transport, Upload, has, is_grpc, retry_count};
+use steadfast_http::internal::{Failure, Upload, has, is_grpc, retry_count};
 use tokio::time::Instant;
 
 use super::connection::{Connection, Outgoing, RequestBody};
@@ -29,41 +29,6 @@ const PROMPT_RESENDS: u32 = 10;
 const RESEND_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) type Attempt<'a> = BoxFuture<'a, Result<Response<ResponseBody>, SendError>>;
-
-/// An upstream, as the transport of one call.
-pub(crate) struct Through<'a>(pub(crate) &'a Arc<Upstream>);
-
-impl<'a> Transport<RequestBody> for Through<'a> {
-    type Body = ResponseBody;
-    type Error = SendError;
-    type Future = Attempt<'a>;
-
-    fn send(&mut self, request: Outgoing, endpoint: EndpointId) -> Attempt<'a> {
-        Upstream::attempt(self.0, request, endpoint, || ())
-    }
-
-    fn failure(&self, error: &SendError) -> Failure {
-        error.failure
-    }
-
-    fn problem(&self, SendError { failure, cause }: &SendError) -> Problem {
-        let mut problem = failure.problem();
-        // These are not retried, so nothing else says why they happened.
-        if matches!(failure, Failure::Certificate | Failure::BadAnswer | Failure::Other) {
-            problem.detail = format!("{} ({cause})", problem.detail).into();
-            tracing::warn!(target: "steadfast", dependency = self.0.policy.settings().name, "{}", problem.detail);
-        }
-        problem
-    }
-
-    fn cause(&self, error: &SendError) -> String {
-        error.cause.clone()
-    }
-
-    fn endpoint_name(&self, endpoint: EndpointId) -> Option<String> {
-        self.0.endpoint_name(endpoint)
-    }
-}
 
 fn unsendable() -> SendError {
     SendError::new(Failure::Other, "the request's target cannot be forwarded")

@@ -1,6 +1,6 @@
 //! One address of one origin, and the way to a connection there.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,10 +34,7 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     pub(super) fn name(&self) -> String {
-        match self.address.filter(|_| self.origin.host.parse::<IpAddr>().is_err()) {
-            Some(address) => format!("{} ({})", self.origin, address.ip()),
-            None => self.origin.to_string(),
-        }
+        self.recorded_name.with_address(&self.origin)
     }
 
     /// A new connection. Requests that could all go on one HTTP/2 connection share one connect, and its failure.

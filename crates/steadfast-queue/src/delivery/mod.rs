@@ -26,8 +26,8 @@ use crate::scheduler::report::{Ending, Report};
 /// ```
 /// use steadfast_queue::{Delivery, Job};
 ///
-/// let delivery = Delivery::from(Job::json("sync", &42)?).with_retry_count(2);
-/// assert_eq!((delivery.json::<u32>()?, delivery.retry_count()), (42, 2));
+/// let delivery = Delivery::from(Job::json("sync", &42)?).with_id(7).with_retry_count(2);
+/// assert_eq!((delivery.json::<u32>()?, delivery.id(), delivery.retry_count()), (42, 7, 2));
 /// # Ok::<(), serde_json::Error>(())
 /// ```
 pub struct Delivery {

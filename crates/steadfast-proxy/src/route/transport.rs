@@ -1,0 +1,86 @@
+//! An upstream as the transport of one call, on any route. It tells the call's recording of each attempt and wait.
+
+use std::sync::Arc;
+
+use http::Response;
+use steadfast::internal::EndpointId;
+use steadfast_http::internal::{Failure, Problem, Progress, Transport, grpc_error_code};
+
+use crate::record::recording::Recording;
+use crate::record::steps::{AttemptEnd, Wait};
+use crate::upstream::Upstream;
+use crate::upstream::attempt::Attempt;
+use crate::upstream::connection::{Outgoing, RequestBody};
+use crate::upstream::response_body::ResponseBody;
+use crate::upstream::send_error::SendError;
+
+pub(super) struct Through<'a, S> {
+    pub(super) upstream: &'a Arc<Upstream>,
+    pub(super) recording: &'a Recording,
+    pub(super) sender: S,
+}
+
+/// How a kind of route starts its attempts.
+pub(super) trait Sender<'a> {
+    type Attempt: Future<Output = Result<Response<ResponseBody>, SendError>>;
+
+    fn send(&self, upstream: &'a Arc<Upstream>, request: Outgoing, endpoint: EndpointId) -> Self::Attempt;
+}
+
+/// Its attempts end when their caller leaves.
+pub(super) struct Unguarded;
+
+impl<'a> Sender<'a> for Unguarded {
+    type Attempt = Attempt<'a>;
+
+    fn send(&self, upstream: &'a Arc<Upstream>, request: Outgoing, endpoint: EndpointId) -> Attempt<'a> {
+        Upstream::attempt(upstream, request, endpoint, || ())
+    }
+}
+
+impl<'a, S: Sender<'a>> Transport<RequestBody> for Through<'a, S> {
+    type Body = ResponseBody;
+    type Error = SendError;
+    type Future = S::Attempt;
+
+    fn send(&mut self, mut request: Outgoing, endpoint: EndpointId) -> S::Attempt {
+        self.recording.begin_attempt(self.upstream.recorded_name(endpoint), request.headers_mut());
+        self.sender.send(self.upstream, request, endpoint)
+    }
+
+    fn failure(&self, error: &SendError) -> Failure {
+        error.failure
+    }
+
+    fn problem(&self, SendError { failure, cause }: &SendError) -> Problem {
+        let mut problem = failure.problem();
+        // These are not retried, so nothing else says why they happened.
+        if matches!(failure, Failure::Certificate | Failure::BadAnswer | Failure::Other) {
+            problem.detail = format!("{} ({cause})", problem.detail).into();
+            let dependency = &self.upstream.policy.settings().name;
+            tracing::warn!(target: "steadfast", dependency, "{}", problem.detail);
+        }
+        problem
+    }
+
+    fn cause(&self, error: &SendError) -> String {
+        error.cause.clone()
+    }
+
+    fn endpoint_name(&self, endpoint: EndpointId) -> Option<String> {
+        self.upstream.endpoint_name(endpoint)
+    }
+
+    fn hear(&self, progress: Progress<'_, Response<ResponseBody>, SendError>) {
+        match progress {
+            Progress::Answered(response) => {
+                self.recording.end_attempt(AttemptEnd::Answer(response.status(), grpc_error_code(response.headers())));
+            }
+            Progress::Failed(failure, error) => {
+                self.recording.end_attempt(AttemptEnd::failure(failure, error.map(|error| &*error.cause)));
+            }
+            Progress::BackingOff => self.recording.wait(Wait::Backoff),
+            Progress::Held => self.recording.wait(Wait::Hold),
+        }
+    }
+}
