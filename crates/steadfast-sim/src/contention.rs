@@ -16,7 +16,7 @@ use crate::{Scenario, Strategy};
 const SIZES: u32 = 10;
 
 /// Means over the trials.
-#[derive(Clone, Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 pub(crate) struct Figures {
     pub(crate) strategy: &'static str,
     pub(crate) clients: u32,

@@ -6,6 +6,7 @@ use steadfast::Verdict;
 use steadfast::internal::{EndpointId, GuardRules, GuardSize, Place, Progress, Time, Visit};
 
 use crate::agenda::Agenda;
+use crate::causes::GuardCounts;
 use crate::event::{Event, GuardEvent, StepId};
 use crate::service::{REJECTION, Service};
 
@@ -22,13 +23,14 @@ pub(crate) struct Request {
 pub(crate) struct Guard {
     rules: GuardRules,
     visits: HashMap<Place, (Visit, Request)>,
+    pub(crate) counts: GuardCounts,
 }
 
 type Events = Agenda<Event>;
 
 impl Guard {
     pub(crate) fn new(size: GuardSize) -> Self {
-        Self { rules: GuardRules::new(size), visits: HashMap::new() }
+        Self { rules: GuardRules::new(size), visits: HashMap::new(), counts: GuardCounts::default() }
     }
 
     pub(crate) fn arrive(&mut self, request: Request, now: Time, service: &mut Service<'_>, agenda: &mut Events) {
@@ -39,8 +41,13 @@ impl Guard {
                 self.visits.insert(place, (visit, request));
                 agenda.add(request.expiry, Event::Guard(GuardEvent::CallerLeft(place)));
                 self.proceed(place, now, service, agenda);
+                let is_queued = self.visits.get(&place).is_some_and(|(visit, _)| !visit.is_with_the_service());
+                self.counts.queued += u64::from(is_queued);
             }
-            Err(rejection) => answer(request, rejection.verdict(), now + REJECTION, agenda),
+            Err(rejection) => {
+                self.counts.rejected += 1;
+                answer(request, rejection.verdict(), now + REJECTION, agenda);
+            }
         }
         self.wake_waiting(now, service, agenda);
     }
@@ -80,6 +87,7 @@ impl Guard {
                 agenda.add(answered, Event::Guard(GuardEvent::Answered(place, verdict)));
             }
             Progress::Rejected(rejection) => {
+                self.counts.rejected += 1;
                 answer(*request, rejection.verdict(), now + REJECTION, agenda);
                 self.visits.remove(&place);
             }

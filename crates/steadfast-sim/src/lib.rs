@@ -3,8 +3,13 @@
 //! It models callers and a service, and leaves every decision to the rules that the proxy and the library run.
 
 mod agenda;
+mod capacity_trial;
+mod causes;
+mod conclusion;
 mod contention;
+mod criterion;
 mod event;
+mod glossary;
 mod guard;
 mod limits;
 mod measure;
@@ -13,7 +18,11 @@ mod plot;
 mod report;
 mod scenario;
 mod service;
+mod story;
 mod strategy;
+mod terminal;
+mod trace;
+mod wording;
 
 pub use plot::{Line, Plot, STYLE};
 pub use report::Report;

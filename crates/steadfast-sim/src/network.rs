@@ -17,6 +17,7 @@ use crate::guard::{Guard, Request};
 use crate::measure::Measure;
 use crate::service::{REJECTION, Service};
 use crate::strategy::without_extras;
+use crate::trace::{RequestKind, Trace, Wait};
 use crate::{Scenario, Strategy};
 
 struct UnderWay {
@@ -31,6 +32,7 @@ struct UnderWay {
     hop: u32,
     /// The attempt of the hop above that it was made for.
     made_for: Option<StepId>,
+    trace: Trace,
 }
 
 struct Network<'a> {
@@ -119,6 +121,7 @@ pub(crate) fn run(scenario: &Scenario, strategy: Strategy, hops: u32, progress: 
             }
         }
     }
+    network.measure.causes.guard = network.guard.map(|guard| guard.counts).unwrap_or_default();
     network.measure
 }
 
@@ -132,8 +135,9 @@ impl Network<'_> {
             call.set_traits(Traits::IDEMPOTENT);
         }
         let made_for = above.map(|(id, _)| id);
-        let place =
-            self.calls.insert(UnderWay { call, step: 0, ticket: None, hedge: None, began: now, caller, hop, made_for });
+        let trace = Trace::new(now, made_for.map(|(place, _)| self.calls[place].trace.kind).unwrap_or_default());
+        let under_way = UnderWay { call, step: 0, ticket: None, hedge: None, began: now, caller, hop, made_for, trace };
+        let place = self.calls.insert(under_way);
         self.admit(now, (place, 0));
     }
 
@@ -147,13 +151,15 @@ impl Network<'_> {
         let (rules, in_flight) = &mut self.callers[caller];
         match rules.admit(&mut it.call, Safety::Repeatable, in_flight, now) {
             Admission::Go(ticket) => {
-                self.send(now, id, &ticket);
+                let kind = it.trace.attempt(now);
+                self.send(now, id, &ticket, kind);
                 let it = &mut self.calls[place];
                 if it.call.may_hedge(it.ticket.insert(ticket)) {
                     self.hedge(now, id);
                 }
             }
             Admission::Wait(until) => {
+                it.trace.wait_for(Wait::before_admission(&it.call), now);
                 self.waiting.extend(it.call.waits_at().map(|waits_at| ((caller, waits_at), id)));
                 self.agenda.add(until, Event::Wake(id));
             }
@@ -169,7 +175,7 @@ impl Network<'_> {
         match rules.hedge(&mut it.call, first, Safety::Repeatable, in_flight, now) {
             Hedge::Go(ticket) => {
                 (self.steps, self.measure.hedges) = (self.steps + 1, self.measure.hedges + 1);
-                self.send(now, (place, self.steps), &ticket);
+                self.send(now, (place, self.steps), &ticket, RequestKind::Hedge);
                 self.calls[place].hedge = Some(Box::new((self.steps, ticket)));
             }
             Hedge::NotBefore(time) => self.agenda.add(time, Event::Late((place, step))),
@@ -177,7 +183,7 @@ impl Network<'_> {
         }
     }
 
-    fn send(&mut self, now: Time, id: StepId, ticket: &Ticket) {
+    fn send(&mut self, now: Time, id: StepId, ticket: &Ticket, kind: RequestKind) {
         self.measure.attempts += 1;
         let it = &self.calls[id.0];
         let (hop, endpoint) = (it.hop, ticket.endpoint);
@@ -190,7 +196,7 @@ impl Network<'_> {
         if is_for_fallback {
             self.measure.fell_back += 1
         } else {
-            self.measure.request(now)
+            self.measure.request(now, kind)
         }
         let (answered, verdict) = match &mut self.guard {
             _ if is_for_fallback => self.service.request_to_fallback(now),
@@ -209,6 +215,7 @@ impl Network<'_> {
         let is_hedge = it.hedge.as_ref().is_some_and(|hedge| hedge.0 == step);
         let Some(mut ticket) = it.ticket.take_if(|_| is_hedge || it.step == step) else { return };
         self.measure.over_quota += u64::from(verdict.is_some_and(|verdict| verdict.is_over_quota));
+        self.measure.causes.timeouts += u64::from(verdict.is_none());
         let caller = it.caller;
         let rules = &mut self.callers[caller].0;
         if let Some((mut rivals_step, mut rival)) = it.hedge.take().map(|hedge| *hedge) {
@@ -228,7 +235,10 @@ impl Network<'_> {
             None => rules.time_out(&mut it.call, ticket, Verdict::TRANSIENT, Safety::Repeatable, now),
         };
         match next {
-            Next::Retry(delay) => self.agenda.add(now + delay, Event::Wake((place, step))),
+            Next::Retry(delay) => {
+                it.trace.wait_for(Wait::Backoff, now);
+                self.agenda.add(now + delay, Event::Wake((place, step)));
+            }
             Next::Stop(stop) => self.end(now, place, Some(stop)),
             Next::Done => self.end(now, place, None),
         }
@@ -246,11 +256,16 @@ impl Network<'_> {
         let mut it = self.calls.remove(place);
         let (rules, in_flight) = &mut self.callers[it.caller];
         rules.end(&mut it.call, in_flight, now);
+        it.trace.wait_for(Wait::Answer, now);
         let Some(above) = it.made_for else {
             let was_delayed =
                 it.call.attempts() > 1 || it.call.time_held().is_some() || !it.call.course().waited.is_zero();
-            return self.measure.call(it.began, now, was_delayed, stop.is_none());
+            return self.measure.call(it.began, now, was_delayed, &it.trace, stop);
         };
+        if let Some(waiting) = self.calls.get_mut(above.0).filter(|call| call.step == above.1 && call.ticket.is_some())
+        {
+            waiting.trace.absorb(&it.trace, stop);
+        }
         let verdict = match stop {
             None => Verdict::SUCCESS,
             Some(stop) if self.strategy == Strategy::Steadfast && it.call.gives_up(stop) => Verdict::DONT_RETRY,

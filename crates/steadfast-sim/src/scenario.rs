@@ -71,18 +71,18 @@ pub struct Fault {
 }
 
 impl Scenario {
-    /// The built-in scenarios, and what each shows.
+    /// The built-in scenarios, and what happens in each. Only a run can say which strategy does best.
     pub const BUILT_IN: [(&str, &str); 10] = [
-        ("restart", "Retries cannot hide a service that is away for seconds, but waiting can."),
-        ("herd", "Clients that fail together return together, unless their delays are random."),
-        ("chain", "Each layer that retries multiplies the load on a failing service."),
-        ("outage", "Retries cannot mend an outage, but they can make it worse."),
-        ("brownout", "A service that fails some of its calls needs retries, but only so many."),
-        ("overload", "Retries can turn a brief dip in capacity into a lasting failure."),
-        ("contention", "Clients that compete for one row waste less work with jitter."),
-        ("quota", "Callers that share a quota must slow down together."),
-        ("failover", "An outage that is too long to wait through takes another provider."),
-        ("tail", "A second attempt beside a late one cuts the tail, for little load."),
+        ("restart", "A service refuses every connection for a short time."),
+        ("herd", "Many clients fail together, and return to a service with a small backlog."),
+        ("chain", "A dead service is behind a chain of layers that each retry."),
+        ("outage", "A service answers every request with 503 for a third of the run."),
+        ("brownout", "A service answers some requests with 503 for a third of the run."),
+        ("overload", "A busy service loses most of its capacity for a short time."),
+        ("contention", "Clients compete to write one row."),
+        ("quota", "Calls arrive faster than a service's quota allows."),
+        ("failover", "A service refuses every connection for a while, and steadfast has a fallback."),
+        ("tail", "A few of a service's answers are slow, and steadfast hedges."),
     ];
 
     /// The built-in scenario of this name.
@@ -176,7 +176,25 @@ impl Scenario {
         f64::from(self.first_calls()) + self.rate * self.duration.as_secs_f64()
     }
 
-    pub(crate) fn lesson(&self) -> &'static str {
-        Self::BUILT_IN.iter().find(|(name, _)| *name == self.name).map_or("", |(_, lesson)| lesson)
+    /// The calls a second, with those of a herd spread over the run.
+    pub(crate) fn mean_rate(&self) -> f64 {
+        self.calls() / self.duration.as_secs_f64()
+    }
+
+    /// When the last fault ends, or zero if there is no fault.
+    pub(crate) fn faults_end(&self) -> Duration {
+        self.faults.iter().map(|fault| fault.to).max().unwrap_or_default()
+    }
+
+    pub(crate) fn has_time_to_recover(&self) -> bool {
+        !self.faults.is_empty() && self.faults_end() < self.duration
+    }
+
+    /// Whether the service treats each request the same, however many others it gets.
+    pub(crate) fn load_is_free(&self) -> bool {
+        self.capacity.is_infinite()
+            && self.backlog == MAX_BACKLOG
+            && self.quota.is_none()
+            && self.faults.iter().all(|fault| fault.capacity.is_none_or(|capacity| capacity == 0.0))
     }
 }
