@@ -23,7 +23,7 @@ pub(crate) struct Flags {
     /// The file that has the route [default: steadfast.toml]
     #[arg(long, value_name = "FILE", requires = "route")]
     config: Option<PathBuf>,
-    /// Write a page of plots
+    /// Write the report as a page, with plots
     #[arg(long, value_name = "FILE.html")]
     out: Option<PathBuf>,
     /// Print JSON
@@ -34,7 +34,7 @@ pub(crate) struct Flags {
 }
 
 pub(crate) fn help() -> String {
-    let scenarios = Scenario::BUILT_IN.map(|(name, lesson)| format!("  {name:<11} {lesson}\n")).concat();
+    let scenarios = Scenario::BUILT_IN.map(|(name, setup)| format!("  {name:<11} {setup}\n")).concat();
     format!("Scenarios:\n{scenarios}\nExample:\n  steadfast simulate overload --out overload.html")
 }
 
@@ -59,7 +59,7 @@ pub(crate) fn run(flags: Flags) -> Result<(), Exit> {
     bar.finish_and_clear();
     match flags.json {
         true => say_json(&report)?,
-        false => say(format!("{}\n\n{}", report.story.join("\n"), table(&report.header, report.cells.clone())))?,
+        false => say(report.text(&table(&report.header, report.cells.clone())))?,
     }
     let Some(out) = flags.out else { return Ok(()) };
     std::fs::write(&out, askama::Template::render(&report)?)

@@ -83,6 +83,35 @@ async fn each_scenario_shows_what_it_says() {
 }
 
 #[tokio::test]
+async fn the_terminal_the_page_and_the_json_have_the_same_conclusion() {
+    let folder = Folder::new();
+    let json = folder.run(&["simulate", "restart", "--json"]).await.json();
+    assert_eq!(json["conclusion"]["best"][0], "steadfast");
+    let summary = json["conclusion"]["summary"].as_str().unwrap();
+    let terminal = folder.run(&["simulate", "restart", "--out", "restart.html"]).await.out;
+    for report in [terminal, std::fs::read_to_string(folder.path("restart.html")).unwrap()] {
+        for text in [summary, "Where steadfast loses", "Retries at once.", "The share of calls that succeeded"] {
+            assert!(report.contains(text), "{text} is not in {report}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_flag_that_a_brownout_suggests_puts_steadfast_ahead_of_immediate_retries() {
+    let folder = Folder::new();
+    let json = folder.run(&["simulate", "brownout", "--json"]).await.json();
+    let flag = json["conclusion"]["free_load"]["text"].as_str().unwrap().split('`').nth(1).unwrap();
+    let limited = rows(&folder, &format!("brownout {flag}")).await;
+    assert!(figure(&limited, "steadfast", "success") > figure(&limited, "immediate", "success") + 0.1, "{limited:?}");
+}
+
+#[tokio::test]
+async fn a_changed_scenario_gets_a_conclusion_of_its_own() {
+    let json = Folder::new().run(&["simulate", "tail", "--endpoints", "1", "--json"]).await.json();
+    assert_eq!(json["conclusion"]["summary"], "No strategy did best: they all tie.");
+}
+
+#[tokio::test]
 async fn the_later_of_two_faults_holds_and_recovery_needs_a_success() {
     let of =
         async |args: &str, name| figure(&rows(&Folder::new(), &format!("{args} --strategy none")).await, "none", name);
