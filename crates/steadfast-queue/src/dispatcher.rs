@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use crate::activity_log::ActivityLog;
 use crate::delivery::Deliver;
 use crate::handle::Handle;
 use crate::scheduler::lease::Hold;
@@ -27,6 +28,7 @@ const PUBLISH_EVERY: Duration = Duration::from_millis(100);
 pub(crate) struct Dispatcher {
     handle: Arc<Handle>,
     deliver: Deliver,
+    activity: Arc<ActivityLog>,
     scheduler: Scheduler,
     origin: Instant,
     published_at: Time,
@@ -37,14 +39,15 @@ pub(crate) struct Dispatcher {
 impl Dispatcher {
     pub(crate) fn new(handle: Arc<Handle>, deliver: Deliver) -> Self {
         let scheduler = Scheduler::new(handle.queue.clone(), fresh_rng());
-        let (published_at, tasks, attempts) = Default::default();
-        Self { handle, deliver, scheduler, origin: Instant::now(), published_at, tasks, attempts }
+        let (activity, published_at, tasks, attempts) = Default::default();
+        Self { handle, deliver, activity, scheduler, origin: Instant::now(), published_at, tasks, attempts }
     }
 
     /// After `stop`, it finishes what is running until `drain` ends, and hands back the rest.
     pub(crate) async fn run(self, stop: CancellationToken, drain: impl Future<Output = ()>) {
-        let handle = self.handle.clone();
+        let (handle, activity) = (self.handle.clone(), self.activity.clone());
         tokio::select! {
+            () = activity.keep_flushing(&handle) => {}
             () = self.work_and_drain(stop, drain) => {}
             () = upkeep::keep_clean(&handle.store, &handle.queue) => {}
         }
@@ -97,7 +100,7 @@ impl Dispatcher {
                     () = drained.cancelled(), if !drained.is_cancelled() => {}
                     () = sleep(until.since(now).min(PUBLISH_EVERY)) => {}
                 },
-                Step::Exit => return,
+                Step::Exit => return self.activity.flush(&handle).await,
             }
         }
     }
@@ -138,7 +141,8 @@ impl Dispatcher {
                 .for_each(|(_, task)| task.abort());
         }
         for (hold, claimed) in start {
-            let task = self.tasks.spawn(attempt(self.handle.clone(), self.deliver.clone(), claimed));
+            let task =
+                self.tasks.spawn(attempt(self.handle.clone(), self.deliver.clone(), self.activity.clone(), claimed));
             self.attempts.insert(task.id(), (hold, task));
         }
         self.handle.count(&stored);
@@ -146,7 +150,7 @@ impl Dispatcher {
 }
 
 /// Makes one attempt in a span of its own, and times it.
-async fn attempt(handle: Arc<Handle>, deliver: Deliver, claimed: Claimed) -> Report {
+async fn attempt(handle: Arc<Handle>, deliver: Deliver, activity: Arc<ActivityLog>, claimed: Claimed) -> Report {
     let delivery = match claimed {
         Ok(delivery) => delivery,
         Err(why) => return Report::new(Ending::Unsendable, &why),
@@ -159,9 +163,12 @@ async fn attempt(handle: Arc<Handle>, deliver: Deliver, claimed: Claimed) -> Rep
         retry_count = delivery.retry_count(),
         traceparent = delivery.traceparent(),
     );
-    let (began, waited) = (Instant::now(), delivery.waited);
+    let (began, waited, destination) = (Instant::now(), delivery.waited, delivery.destination.clone());
     let delivering = timeout(handle.queue.longest_attempt(), async { deliver(delivery).await });
-    let report = delivering.instrument(span).await.unwrap_or_else(|_| Report::new(Ending::Unknown, "timed out"));
+    let report = delivering.instrument(span).await.unwrap_or_else(|_| Report::timed_out());
+    if let Some(destination) = destination {
+        activity.count(&destination, &report);
+    }
     handle.time_attempt(began.elapsed(), (report.ending == Ending::Delivered).then_some(waited));
     report
 }

@@ -5,8 +5,7 @@ use steadfast_store::Database;
 use steadfast_store::internal::Store;
 
 use crate::delivery::address::{NOWHERE, ONLY_ITS_OWN};
-use crate::storage::destinations::Destinations;
-use crate::storage::jobs;
+use crate::storage::{destinations, jobs};
 use crate::{Error, Job, Queue};
 
 /// The most jobs, and about the most bytes, that one statement inserts.
@@ -101,10 +100,10 @@ impl Job {
     #[doc(hidden)]
     pub async fn add(self, store: &Store, queue: &Queue) -> Result<i64, Error> {
         self.check(queue.allow_private || self.trusted)?;
-        let has_receiver = self.url.is_some() || self.destination.is_some();
+        let has_receiver = self.url.is_some() || self.destination.is_some() || self.event_type.is_some();
         let receiver = match &self.destination {
             _ if has_receiver && !queue.sends_http() => Err(ONLY_ITS_OWN.into()),
-            Some(name) => match Destinations(store).get(name).await? {
+            Some(name) => match destinations::get(store, name).await? {
                 Some(found) => {
                     found.parse(queue.allow_private).map(drop).map_err(|why| format!("its destination's {why}"))
                 }

@@ -2,7 +2,7 @@
 
 use steadfast::InvalidSetting;
 
-/// A job could not be added, or a worker could not start.
+/// A job could not be added, a worker could not start, or an operator's action failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -15,7 +15,16 @@ pub enum Error {
     /// The queue has a job with this idempotency key and another payload or receiver.
     #[error("this key was used for a different job; use a new key for each")]
     KeyReused,
-    /// A queue's setting is wrong.
+    /// A change to a destination is wrong, and this says how.
+    #[error("{0}")]
+    InvalidDestination(String),
+    /// The job or the destination that was named does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// The job that was named is in no state for the action, such as one that is being sent. This says why.
+    #[error("{0}")]
+    Unchanged(String),
+    /// A queue's setting or a filter is wrong.
     #[error(transparent)]
     InvalidSetting(#[from] InvalidSetting),
     /// The database failed.

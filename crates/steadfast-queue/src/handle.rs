@@ -13,6 +13,7 @@ use crate::job::MAX_PAYLOAD;
 use crate::scheduler::Scheduler;
 use crate::scheduler::decision::{Decision, Fate};
 use crate::scheduler::plan::LaneName;
+use crate::scheduler::report::in_words;
 use crate::{Job, Queue, QueueSnapshot};
 
 const MAX_LISTED_LANES: usize = 100;
@@ -37,6 +38,7 @@ struct Tally {
     dead: u64,
     open_breakers: Vec<String>,
     problems: BTreeMap<String, String>,
+    last_error: Option<String>,
 }
 
 impl Default for Live {
@@ -77,10 +79,10 @@ impl Handle {
 
     /// What this process has done.
     pub fn snapshot(&self) -> QueueSnapshot {
-        let Tally { done, retried, dead, open_breakers, problems } = self.live.tally.lock().clone();
+        let Tally { done, retried, dead, open_breakers, problems, last_error } = self.live.tally.lock().clone();
         let (attempt_durations, job_durations) =
             (self.live.attempt_durations.snapshot(), self.live.job_durations.snapshot());
-        QueueSnapshot { done, retried, dead, open_breakers, problems, attempt_durations, job_durations }
+        QueueSnapshot { done, retried, dead, open_breakers, problems, last_error, attempt_durations, job_durations }
     }
 
     /// If the attempt delivered its job, `job_waited` is the time from the job's enqueue to the attempt.
@@ -94,8 +96,11 @@ impl Handle {
     /// Counts and logs results that have been stored.
     pub(crate) fn count(&self, stored: &[Decision]) {
         let (dependency, mut live) = (&self.queue.name, self.live.tally.lock());
-        for Decision { hold, fate, status, attempts, reason, .. } in stored {
+        for Decision { hold, fate, status, attempts, reason, answer, .. } in stored {
             let job = hold.id;
+            if let Some(cause) = answer.as_ref().or(reason.as_ref()).filter(|_| *fate != Fate::Done) {
+                live.last_error = Some(in_words(*status, cause));
+            }
             let count = match fate {
                 Fate::Done if reason.is_some() => {
                     tracing::warn!(target: "steadfast", dependency, job, "a job is done, but not for all its recipients");

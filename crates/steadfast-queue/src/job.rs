@@ -8,6 +8,7 @@ use steadfast_http::internal::header_map;
 
 use crate::Error;
 use crate::delivery::address::{TWO_RECEIVERS, parse_url};
+use crate::destination::subscriptions::{TYPE_RULE, is_event_type};
 use crate::queue::{NAME_RULE, is_name};
 
 /// The most bytes in a payload.
@@ -23,6 +24,7 @@ pub struct Job {
     pub(crate) content_type: String,
     pub(crate) url: Option<String>,
     pub(crate) destination: Option<String>,
+    pub(crate) event_type: Option<String>,
     pub(crate) headers: BTreeMap<String, String>,
     pub(crate) key: Option<Key>,
     pub(crate) ordering_key: Option<String>,
@@ -40,6 +42,7 @@ impl Job {
             content_type: content_type.into(),
             url: None,
             destination: None,
+            event_type: None,
             headers: BTreeMap::new(),
             key: None,
             ordering_key: None,
@@ -62,6 +65,12 @@ impl Job {
     /// Sends it to this named destination, and not to the queue's URL.
     pub fn destination(self, name: impl Into<String>) -> Self {
         Self { destination: Some(name.into()), ..self }
+    }
+
+    /// Makes it an event, which a worker turns into one job for each destination that subscribes to this type. With a URL
+    /// or a destination of its own, it goes there alone.
+    pub fn event_type(self, event_type: impl Into<String>) -> Self {
+        Self { event_type: Some(event_type.into()), ..self }
     }
 
     /// Adds a header. It is stored with the job, so credentials belong in the queue's settings.
@@ -115,6 +124,7 @@ impl Job {
         let checks = [
             (is_name(&self.queue), &*format!("queue {NAME_RULE}")),
             (self.destination.as_deref().is_none_or(is_name), &*format!("destination {NAME_RULE}")),
+            (self.event_type.as_deref().is_none_or(is_event_type), &*format!("event_type {TYPE_RULE}")),
             (self.url.is_none() || self.destination.is_none(), TWO_RECEIVERS),
             (is_label(&self.content_type), "content_type must be 1 to 255 bytes of text"),
             (self.ordering_key.iter().all(is_label), "ordering_key must be 1 to 255 bytes of text"),

@@ -30,12 +30,15 @@
 //! database. [`Worker::send`] delivers a queue by HTTP (feature `http`) or SMTP (feature `smtp`) in place of a handler.
 //! Either feature turns on rustls with aws-lc, and trusts the system's certificates unless [`Queue::tls`] names others.
 //!
-//! [`enqueue_all`] adds many jobs at once. An [`Operator`] lists, redrives, pauses and cancels them, and a [`Monitor`]
-//! gives a worker's metrics. Each attempt runs in the `tracing` span `job`, with the fields `queue`, `id`, `retry_count`
+//! [`enqueue_all`] adds many jobs at once. An [`Operator`] lists, redrives, pauses and cancels them, and manages the
+//! [`Destinations`] that subscribe to [events](Job::event_type). A [`Monitor`] gives a worker's metrics.
+//! Each attempt runs in the `tracing` span `job`, with the fields `queue`, `id`, `retry_count`
 //! and the job's `traceparent`. [`sqlx`] is the version that these signatures use.
 #![cfg_attr(not(all(feature = "http", feature = "smtp")), allow(unused))]
 
+mod activity_log;
 mod delivery;
+mod destination;
 mod dispatcher;
 mod enqueue;
 mod error;
@@ -53,11 +56,15 @@ mod storage;
 mod worker;
 
 pub use delivery::{Delivery, Outcome};
+pub use destination::change::DestinationChange;
+pub use destination::summary::{
+    DestinationCounts, DestinationFilter, DestinationState, DestinationSummary, Saved, Tested,
+};
 pub use enqueue::{enqueue, enqueue_all, enqueue_on};
 pub use error::Error;
 pub use job::Job;
-pub use listing::{Counts, Filter, JobDetails, JobSummary, Page, PastAttempt, State};
-pub use operator::Operator;
+pub use listing::{Counts, Filter, JobDetails, JobSummary, Page, PastAttempt, State, Wait};
+pub use operator::{Changed, Destinations, Operator};
 pub use queue::{OnUnknown, Queue};
 pub use snapshot::QueueSnapshot;
 pub use steadfast::Key;
@@ -70,11 +77,9 @@ pub use worker::{Monitor, Worker};
 pub mod internal {
     pub use crate::delivery::Deliver;
     pub use crate::delivery::address::redact;
-    pub use crate::delivery::destination::Destination;
     pub use crate::handle::Handle;
     pub use crate::job::MAX_PAYLOAD;
     pub use crate::queue::{NAME_RULE, is_name};
     pub use crate::scheduler::report::{Ending, Report};
-    pub use crate::storage::destinations::Destinations;
     pub use crate::worker::work;
 }

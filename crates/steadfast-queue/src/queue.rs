@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use steadfast::{Backoff, InvalidSetting};
-use steadfast_http::{Rules, TlsFiles};
+use steadfast_http::TlsFiles;
 
 const MAX_CONCURRENCY: u32 = 10_000;
+pub(crate) const YEAR: Duration = Duration::from_secs(366 * 86_400);
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A queue's name and settings. A name alone converts to one with the defaults.
@@ -25,7 +26,7 @@ pub struct Queue {
     pub timeout: Duration,
     /// The delays between attempts. Default: from 1 s to 1 h.
     pub backoff: Backoff,
-    /// The HTTP statuses that are transient. Default: 408, 425, 429 and every 5xx.
+    /// The HTTP statuses that are transient, from 300 to 599. Default: 408, 425, 429 and every 5xx.
     pub retry_on: Vec<u16>,
     /// What follows an attempt that may have taken effect. Default: [`OnUnknown::Retry`].
     pub on_unknown: OnUnknown,
@@ -39,6 +40,11 @@ pub struct Queue {
     pub headers: Vec<(String, String)>,
     /// Standard Webhooks secrets, such as `whsec_…`. Each gives a signature, so list two during a rotation.
     pub secrets: Vec<String>,
+    /// Whether the jobs of a destination that has no secret wait, unless it is marked as unsigned. Default: `false`, and they
+    /// are sent with a warning.
+    pub require_secret: bool,
+    /// A destination whose attempts have all failed for this long is disabled. Default: 5 days.
+    pub disable_after: Option<Duration>,
     /// Whether a job's or a destination's URL may reach a private or loopback address. Default: `false`.
     pub allow_private: bool,
     /// How long a finished job, and so its idempotency key, is kept. Default: 24 h.
@@ -80,6 +86,8 @@ impl From<&str> for Queue {
             lease: Duration::from_secs(30),
             headers: Vec::new(),
             secrets: Vec::new(),
+            require_secret: false,
+            disable_after: Some(120 * hour),
             allow_private: false,
             keep_done: 24 * hour,
             kafka: Vec::new(),
@@ -97,6 +105,12 @@ pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
 }
 
+pub(crate) const RATE_RULE: &str = "is out of range; use from 1 a year to 1000000/s";
+
+pub(crate) fn is_rate((count, per): (u32, Duration)) -> bool {
+    count > 0 && per <= YEAR && per / count >= Duration::from_micros(1)
+}
+
 impl Queue {
     /// A queue with the default settings, as changed by `change`. [`Worker::run`](crate::Worker::run) checks them.
     pub fn with(name: &str, change: impl FnOnce(&mut Queue)) -> Self {
@@ -107,41 +121,33 @@ impl Queue {
 
     /// Checks all but the settings of delivery, which [`Worker::run`](crate::Worker::run) adds.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
-        let (zero, year) = ("is 0; use a longer time", Duration::from_secs(366 * 86_400));
+        let zero = "is 0; use a longer time";
         let checks = [
             ("name", is_name(&self.name), NAME_RULE),
             ("attempts", self.attempts > 0, "is 0; use 1 to turn retries off"),
             ("max_age", !self.max_age.is_zero(), zero),
             ("timeout", !self.timeout.is_zero(), zero),
-            ("timeout", self.timeout <= year, "is over a year; use a shorter time"),
+            ("timeout", self.timeout <= YEAR, "is over a year; use a shorter time"),
             ("concurrency", (1..=MAX_CONCURRENCY).contains(&self.concurrency), "is out of range; use 1 to 10000"),
             (
                 "lease",
-                (Duration::from_millis(100)..=year).contains(&self.lease),
+                (Duration::from_millis(100)..=YEAR).contains(&self.lease),
                 "is out of range; use 100ms to a year",
             ),
-            (
-                "rate",
-                self.rate
-                    .is_none_or(|(count, per)| count > 0 && per <= year && per / count >= Duration::from_micros(1)),
-                "is out of range; use from 1 a year to 1000000/s",
-            ),
+            ("rate", self.rate.is_none_or(is_rate), RATE_RULE),
+            ("retry_on", self.retry_on.iter().all(|it| (300..600).contains(it)), "is out of range; use 300 to 599"),
+            ("disable_after", self.disable_after != Some(Duration::ZERO), "is 0; use a longer time, or false"),
         ];
         if let Some((setting, _, problem)) = checks.into_iter().find(|(_, ok, _)| !ok) {
             return Err(InvalidSetting::new(setting, problem));
         }
-        self.backoff.validate()?;
-        self.rules().map(drop)
+        self.backoff.validate()
     }
 
     /// Shorter than an attempt, so that a receiver that cannot be reached is known to have got nothing.
     #[doc(hidden)]
     pub fn connect_timeout(&self) -> Duration {
         self.timeout / 3 * 2
-    }
-
-    pub(crate) fn rules(&self) -> Result<Rules, InvalidSetting> {
-        Rules::with(|rules| rules.retry_on.clone_from(&self.retry_on))
     }
 }
 

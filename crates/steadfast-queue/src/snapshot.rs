@@ -18,6 +18,8 @@ pub struct QueueSnapshot {
     pub open_breakers: Vec<String>,
     /// The receivers whose jobs wait by the receiver's own fault, each with the cause, up to 100.
     pub problems: BTreeMap<String, String>,
+    /// How the latest failed attempt ended.
+    pub last_error: Option<String>,
     /// How long attempts took.
     pub attempt_durations: Histogram,
     /// How long jobs took from their enqueue to their delivery, with any delay that they were given.

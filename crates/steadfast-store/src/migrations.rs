@@ -19,7 +19,8 @@ macro_rules! migrations {
     };
 }
 
-const MIGRATIONS: &[Sql] = migrations!["1_keys", "2_queue", "3_sinks", "4_recovery", "5_canonical", "6_versions"];
+const MIGRATIONS: &[Sql] =
+    migrations!["1_keys", "2_queue", "3_sinks", "4_recovery", "5_canonical", "6_versions", "7_events"];
 
 /// The format that this release reads and writes.
 pub const FORMAT: i64 = MIGRATIONS.len() as i64;

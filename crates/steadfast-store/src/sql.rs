@@ -35,9 +35,22 @@ impl Sql {
 /// - `(to_utf8 "column")` is a text as UTF-8 bytes, and `(from_utf8 "$1")` is such bytes as a text. Neither can fail,
 ///   whatever the database's encoding.
 /// - `(as_stored "column")` is a text as the bytes that the database holds, in its own encoding.
+/// - `(is_among "column" "$1")` says whether a text is in a JSON list of such bytes, each in hexadecimal.
+/// - `(has_id_among "$1")` says whether the column `id` is in a JSON list of numbers.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! sql {
+    (@sqlite (is_among $text:literal $list:literal)) => {
+        concat!($text, " IN (SELECT CAST(unhex(value) AS TEXT) FROM json_each(", $list, "))")
+    };
+    (@postgres (is_among $text:literal $list:literal)) => {
+        concat!(
+            $text, " = ANY (ARRAY (SELECT convert_from(decode(value, 'hex'), 'SQL_ASCII') COLLATE \"default\" ",
+            "FROM json_array_elements_text(", $list, "::json)))"
+        )
+    };
+    (@sqlite (has_id_among $list:literal)) => { concat!("id IN (SELECT value FROM json_each(", $list, "))") };
+    (@postgres (has_id_among $list:literal)) => { concat!("id = ANY (translate(", $list, ", '[]', '{}')::bigint[])") };
     (@sqlite now) => { "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)" };
     (@postgres now) => { "(date_part('epoch', statement_timestamp()) * 1000)::bigint" };
     (@sqlite (to_utf8 $text:literal)) => { concat!("CAST(", $text, " AS BLOB)") };

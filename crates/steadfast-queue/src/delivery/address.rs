@@ -11,7 +11,8 @@ const MAX_URL: usize = 8 << 10;
 pub(crate) const PRIVATE: &str = "is a private or loopback address; set allow_private on the queue to reach it";
 pub(crate) const NOWHERE: &str = "the job has no url or destination, and its queue has no url";
 pub(crate) const TWO_RECEIVERS: &str = "the job has both a url and a destination; set one";
-pub(crate) const ONLY_ITS_OWN: &str = "this queue sends only to its own url; remove the job's url or destination";
+pub(crate) const ONLY_ITS_OWN: &str =
+    "this queue sends only to its own url; remove the job's url, destination or event_type";
 
 /// Reads a job's or a destination's URL. A name is checked again when it is resolved.
 pub(crate) fn parse_url(text: &str, allow_private: bool) -> Result<Url, String> {

@@ -1,23 +1,23 @@
-//! Describes a named receiver, and checks its URL, headers and secrets.
+//! A named receiver as an attempt sees it, and the checks of its URL, headers and secrets.
 
 use http::HeaderMap;
 use url::Url;
 
 use super::address::{parse_headers, parse_url};
 use super::signature::Secrets;
-use crate::queue::{NAME_RULE, is_name};
 
-/// A row of `steadfast_destinations`, as it was written.
+/// What an attempt needs of a row of `steadfast_destinations`.
 #[derive(Default)]
-pub struct Destination {
-    /// Its name.
-    pub name: String,
-    /// Its URL.
-    pub url: String,
-    /// Its signing secrets.
-    pub secrets: Option<String>,
-    /// Its headers, as a JSON object.
-    pub headers: Option<String>,
+pub(crate) struct Destination {
+    pub(crate) name: String,
+    /// Its name as the bytes that the database holds.
+    pub(crate) stored_name: Vec<u8>,
+    pub(crate) url: String,
+    /// The secrets that have not expired.
+    pub(crate) secrets: Option<String>,
+    pub(crate) allow_unsigned: bool,
+    /// A JSON object.
+    pub(crate) headers: Option<String>,
 }
 
 impl Destination {
@@ -27,8 +27,8 @@ impl Destination {
         Ok((parse_url(&self.url, allow_private)?, parse_headers(self.headers.as_deref())?, secrets))
     }
 
-    /// Whether it could be sent to by a queue that allows any address.
-    pub fn check(&self) -> Result<(), String> {
-        if is_name(&self.name) { self.parse(true).map(drop) } else { Err(format!("name {NAME_RULE}")) }
+    /// It has no secret, and nobody has said that it should have none.
+    pub(crate) fn is_missing_secret(&self) -> bool {
+        self.secrets.is_none() && !self.allow_unsigned
     }
 }

@@ -38,6 +38,7 @@ pub struct Delivery {
     pub(crate) content_type: Option<String>,
     pub(crate) url: Option<String>,
     pub(crate) destination: Option<Arc<Destination>>,
+    pub(crate) event_type: Option<String>,
     pub(crate) headers: Option<String>,
     pub(crate) ordering_key: Option<String>,
     pub(crate) traceparent: Option<String>,
@@ -61,6 +62,7 @@ impl From<Job> for Delivery {
             content_type: Some(job.content_type),
             url: job.url,
             destination: None,
+            event_type: job.event_type,
             ordering_key: job.ordering_key,
             traceparent: job.traceparent,
             trusted: false,
@@ -118,6 +120,16 @@ impl Delivery {
     /// The payload's type.
     pub fn content_type(&self) -> &str {
         self.content_type.as_deref().unwrap_or("application/json")
+    }
+
+    /// Its event type.
+    pub fn event_type(&self) -> Option<&str> {
+        self.event_type.as_deref()
+    }
+
+    /// The name of its destination.
+    pub fn destination(&self) -> Option<&str> {
+        self.destination.as_ref().map(|destination| destination.name.as_str())
     }
 
     /// Its ordering key.

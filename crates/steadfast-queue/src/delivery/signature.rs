@@ -7,15 +7,18 @@ use sha2::Sha256;
 
 const MAX_SECRETS: usize = 8;
 
+/// The items of a column that holds one, several with spaces or commas between them, or a JSON list.
+pub(crate) fn list_items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it: char| it.is_whitespace() || "[],\"".contains(it)).filter(|item| !item.is_empty())
+}
+
 /// The secrets that sign for one receiver.
 #[derive(Clone, Default)]
 pub(crate) struct Secrets(Vec<Hmac<Sha256>>);
 
 impl Secrets {
-    /// Reads one secret, several with spaces or commas between them, or a JSON list.
     pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
-        let words = text.split(|it: char| it.is_whitespace() || "[],\"".contains(it)).filter(|word| !word.is_empty());
-        let keys = words.map(|word| {
+        let keys = list_items(text).map(|word| {
             let key = BASE64_STANDARD_NO_PAD
                 .decode(word.strip_prefix("whsec_").unwrap_or(word).trim_end_matches('='))
                 .ok()?;

@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, StatusCode};
 use reqwest::dns::{Name, Resolve, Resolving};
 use reqwest::{Client, RequestBuilder};
 use steadfast::InvalidSetting;
-use steadfast_http::Rules;
 use steadfast_http::TlsFiles;
 use steadfast_http::internal::{
     Failure, IDEMPOTENCY_KEY, REQUEST_TIMEOUT_MS, RETRY_COUNT, TlsError, TlsWatch, causes, header_map, in_words,
@@ -21,7 +20,7 @@ use url::Url;
 
 use super::address::{NOWHERE, PRIVATE, TWO_RECEIVERS, is_public, parse_headers, parse_url};
 use super::signature::Secrets;
-use super::statuses;
+use super::statuses::Statuses;
 use crate::scheduler::report::{Ending, MAX_ANSWER, Report};
 use crate::{Delivery, Queue};
 
@@ -29,11 +28,17 @@ use crate::{Delivery, Queue};
 const MAX_READ: usize = 16 << 10;
 const READ_TIME: Duration = Duration::from_secs(1);
 
+const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");
+const WEBHOOK_TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");
+const WEBHOOK_SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
+const EVENT_TYPE: HeaderName = HeaderName::from_static("event-type");
+
 pub(crate) struct Sender {
     url: Option<Url>,
     headers: HeaderMap,
     secrets: Secrets,
-    rules: Rules,
+    statuses: Statuses,
+    require_secret: bool,
     timeout: Duration,
     allow_private: bool,
     /// One that reaches any address, and one that reaches only public ones.
@@ -101,7 +106,8 @@ impl Sender {
                 .map_err(|it| InvalidSetting::new("headers", it))?,
             secrets: Secrets::parse(&queue.secrets.join(" "))
                 .map_err(|problem| InvalidSetting::new("secret", problem))?,
-            rules: queue.rules()?,
+            statuses: Statuses::new(&queue.retry_on)?,
+            require_secret: queue.require_secret,
             timeout: queue.timeout,
             allow_private: queue.allow_private,
             connects,
@@ -117,6 +123,10 @@ impl Sender {
         let has_destination = delivery.destination.is_some();
         if let Some(Err(why)) = delivery.destination.as_ref().map(|destination| destination.parse(true)) {
             return Report::new(Ending::Unavailable, &format!("its destination's {why}"));
+        }
+        if self.require_secret && delivery.destination.as_ref().is_some_and(|it| it.is_missing_secret()) {
+            let why = "its destination has no secret, and require_secret is set; give it one, or mark it as unsigned";
+            return Report::new(Ending::Unavailable, why);
         }
         if self.connects.load(Relaxed) >= self.most_connections {
             self.close_idle_connections();
@@ -140,10 +150,13 @@ impl Sender {
         }
         answer.truncate(MAX_ANSWER);
         let (status, headers) = (response.status(), response.headers());
-        let ending = statuses::ending(&self.rules, status, headers, is_repeat);
+        let is_destination_gone = has_destination && status == StatusCode::GONE;
+        let ending =
+            if is_destination_gone { Ending::Rejected } else { self.statuses.ending(status, headers, is_repeat) };
         let answer = if ending == Ending::Delivered { "".into() } else { String::from_utf8_lossy(&answer) };
         let least_delay = retry_after(headers, SystemTime::now()).unwrap_or_default();
-        Report::new(ending, &answer).with_status(status.as_u16()).retry_after(least_delay)
+        let report = Report::new(ending, &answer).with_status(status.as_u16()).retry_after(least_delay);
+        Report { is_destination_gone, ..report }
     }
 
     /// Each receiver leaves an idle connection, and there can be more receivers than the process has files.
@@ -180,22 +193,18 @@ impl Sender {
             (RETRY_COUNT, delivery.retry_count().to_string()),
             (REQUEST_TIMEOUT_MS, self.timeout.as_millis().to_string()),
         ];
+        if secrets.count() > 0 || delivery.event_type.is_some() {
+            own.push((WEBHOOK_ID, delivery.key.to_string()));
+        }
         if secrets.count() > 0 {
-            let signed = [
-                delivery.key.to_string(),
-                now.to_string(),
-                secrets.sign(delivery.key.as_str(), now, &delivery.payload),
-            ];
-            own.extend(
-                ["webhook-id", "webhook-timestamp", "webhook-signature"]
-                    .map(HeaderName::from_static)
-                    .into_iter()
-                    .zip(signed),
-            );
+            own.push((WEBHOOK_TIMESTAMP, now.to_string()));
+            own.push((WEBHOOK_SIGNATURE, secrets.sign(delivery.key.as_str(), now, &delivery.payload)));
         }
         own.into_iter()
             .try_for_each(|(name, value)| set(name, &value))
             .map_err(|_| "content_type cannot be sent in a header")?;
+        let event_type = delivery.event_type().map(|event_type| set(EVENT_TYPE, event_type.trim()));
+        event_type.transpose().map_err(|_| "event_type cannot be sent in a header")?;
         // Like any malformed trace header, one that cannot be sent is ignored.
         let _ = delivery.traceparent().map(|parent| set(HeaderName::from_static("traceparent"), parent));
         let client = &self.clients.fresh()[usize::from(public_only)];

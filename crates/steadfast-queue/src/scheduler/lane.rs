@@ -37,6 +37,8 @@ pub(super) struct Lane {
     pub(super) moved_at: Time,
     /// Why the lane's jobs wait, while that is the destination's fault.
     pub(super) problem: Option<String>,
+    /// It starts no attempt before this, whatever its breaker says.
+    pub(super) rests_until: Time,
     breaker: Breaker,
     failures_in_a_row: u32,
     probes: Probes,
@@ -60,8 +62,8 @@ fn closed_breaker() -> Breaker {
 
 impl Lane {
     pub(super) fn new() -> Self {
-        let (running, moved_at, problem, failures_in_a_row, probes, refusals) = Default::default();
-        Self { running, moved_at, problem, breaker: closed_breaker(), failures_in_a_row, probes, refusals }
+        let (running, moved_at, problem, rests_until, failures_in_a_row, probes, refusals) = Default::default();
+        Self { running, moved_at, problem, rests_until, breaker: closed_breaker(), failures_in_a_row, probes, refusals }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -84,11 +86,11 @@ impl Lane {
 
     /// From when it may start an attempt.
     pub(super) fn admits_at(&self) -> Time {
-        match self.is_open() {
+        self.rests_until.max(match self.is_open() {
             false => Time::ZERO,
             true if self.probes.has_no_fresh_job => self.breaker.admits_at(),
             true => self.breaker.admits_at().min(self.probes.fresh_at),
-        }
+        })
     }
 
     /// Which jobs it would take now, and how many at most.

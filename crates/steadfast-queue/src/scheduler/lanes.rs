@@ -41,7 +41,8 @@ pub(super) struct Lanes {
     concurrency: u32,
     entries: BTreeMap<LaneName, Entry>,
     healthy: BTreeMap<Turn, LaneName>,
-    /// A lane whose breaker is open is filed at the time of its next probe, and costs nothing until then.
+    /// A lane whose breaker is open is filed at the time of its next probe, and costs nothing until then. So is one that
+    /// rests.
     ailing: BTreeMap<Turn, LaneName>,
     /// The lanes that have attempts under way.
     busy: BTreeSet<LaneName>,
@@ -99,6 +100,11 @@ impl Lanes {
             self.found(name, now);
         }
         self.change(name, |entry| entry.lane.set_may_have_fresh_job(true));
+    }
+
+    /// Lets a lane start no attempt before `until`.
+    pub(super) fn rest(&mut self, name: &LaneName, until: Time) {
+        self.change(name, |entry| entry.lane.rests_until = entry.lane.rests_until.max(until));
     }
 
     /// Notes that jobs may have become ready anywhere.
@@ -245,7 +251,9 @@ impl Lanes {
             self.healthy.remove(&earlier).or_else(|| self.ailing.remove(&earlier));
         }
         match turn {
-            Some(turn) if lane.is_ailing() => drop(self.ailing.insert(turn, name.clone())),
+            Some(turn) if lane.is_ailing() || waits_since.is_some_and(|since| since < turn) => {
+                drop(self.ailing.insert(turn, name.clone()))
+            }
             Some(turn) => drop(self.healthy.insert(turn, name.clone())),
             None if lane.is_in_use() || lane.has_history() => {}
             None => drop(self.entries.remove(name)),

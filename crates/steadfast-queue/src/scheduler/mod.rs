@@ -37,6 +37,11 @@ const MAX_GATHERING: Duration = Duration::from_millis(5);
 const RESCUE_GRACE: Duration = Duration::from_secs(3);
 /// A claim that takes longer than this and than the lease may have been lost already, and is not acted on.
 const SLOW_CLAIM: Duration = Duration::from_secs(5);
+/// A high rate is spent in batches, and a destination's low one is asked again in case it has been raised.
+const SHORTEST_RATE_WAIT: Duration = Duration::from_millis(5);
+const LONGEST_RATE_WAIT: Duration = Duration::from_secs(5);
+/// A destination that is gone gets no job for this long, in which it is disabled in the store.
+const TIME_TO_DISABLE: Duration = Duration::from_secs(2);
 /// Past this many, refusals are judged on the evidence that there is.
 const MAX_UNDECIDED: usize = 1024;
 
@@ -173,6 +178,7 @@ impl Scheduler {
         self.has_just_surveyed = true;
         self.times.survey = now + survey.due_in.unwrap_or(POLL).clamp(CHORE_PAUSE, POLL);
         (self.pending.lines_up, self.pending.promotes) = (survey.has_unordered, survey.due_in == Some(Duration::ZERO));
+        self.pending.fans_out = survey.has_due_events;
         self.pending.rescues.clear();
         // A lease of this worker's own is renewed instead: the answer to its attempt may be waiting to be read.
         let is_own = |hold| {
@@ -197,7 +203,7 @@ impl Scheduler {
             self.times.renewal = self.times.round_began + self.queue.lease / 4;
         }
         if let Some(rate) = self.queue.rate.filter(|_| applied.is_rate_spent) {
-            self.times.claim = now + (rate::interval(rate) / 4).clamp(Duration::from_millis(5), POLL);
+            self.times.claim = now + (rate::interval(rate) / 4).clamp(SHORTEST_RATE_WAIT, POLL);
         }
         let delays =
             plan.results.iter().filter_map(|it| if let Fate::Retry(delay) = it.fate { Some(delay) } else { None });
@@ -223,6 +229,9 @@ impl Scheduler {
                     None => effects.start.push((hold, job)),
                 }
             }
+        }
+        for (lane, wait) in &applied.paced {
+            self.lanes.rest(lane, now + (*wait).clamp(SHORTEST_RATE_WAIT, LONGEST_RATE_WAIT));
         }
         applied.woken.iter().for_each(|lane| self.lanes.woken(lane, now));
         effects
@@ -267,6 +276,9 @@ impl Scheduler {
 
     pub(crate) fn ended(&mut self, hold: Hold, report: Report, now: Time) {
         let Some(held) = self.running.remove(&hold) else { return };
+        if report.is_destination_gone {
+            self.lanes.rest(&held.lane, now + TIME_TO_DISABLE);
+        }
         self.lanes.end(&held.lane, held.attempt, &report, now, &mut self.rng);
         match report.ending {
             Ending::Refused => self.undecided.push(Undecided { held, report, ended: now }),

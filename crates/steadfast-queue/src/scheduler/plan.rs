@@ -30,8 +30,9 @@ pub(crate) struct Survey {
     /// How soon the next scheduled job is due.
     pub(crate) due_in: Option<Duration>,
     pub(crate) expired: Vec<Lease>,
-    /// Some job with an ordering key is not in line yet.
+    /// Some job with an ordering key is not in line yet, or has been deleted from its line.
     pub(crate) has_unordered: bool,
+    pub(crate) has_due_events: bool,
     /// A paused queue shows no lanes.
     pub(crate) is_paused: bool,
     /// Raised when an operator has made jobs sendable, as by a resume or a redrive.
@@ -77,17 +78,19 @@ pub(crate) struct Plan {
     pub(crate) renewals: Vec<Hold>,
     /// The results for other workers' expired leases. Each is stored only if its lease is still expired.
     pub(crate) rescues: Vec<Decision>,
-    /// Puts new jobs that have an ordering key in line.
+    /// Turns the events that are due into jobs.
+    pub(crate) fans_out: bool,
+    /// Puts new jobs that have an ordering key in line, and passes on the turns of deleted ones.
     pub(crate) lines_up: bool,
     /// Makes the scheduled jobs that are due ready.
     pub(crate) promotes: bool,
-    /// The queue's rate may cut these short.
+    /// The rates of the queue and of the destinations may cut these short.
     pub(crate) claims: Vec<Claim>,
 }
 
 impl Plan {
     pub(crate) fn has_chores(&self) -> bool {
-        self.lines_up || self.promotes || !self.rescues.is_empty()
+        self.fans_out || self.lines_up || self.promotes || !self.rescues.is_empty()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -103,14 +106,17 @@ pub(crate) struct Applied<Job> {
     pub(crate) rescued: Vec<Hold>,
     /// The lanes in which jobs became ready.
     pub(crate) woken: Vec<LaneName>,
-    /// For each of the plan's claims, its jobs, or `None` if the rate allowed it none.
+    /// For each of the plan's claims, its jobs, or `None` if a rate allowed it none.
     pub(crate) claimed: Vec<Option<Vec<(Lease, Job)>>>,
-    /// The rate allows no further attempt for now.
+    /// The queue's rate allows no further attempt for now.
     pub(crate) is_rate_spent: bool,
+    /// The lanes whose own rates allow none, each with the time until it does.
+    pub(crate) paced: Vec<(LaneName, Duration)>,
 }
 
 impl<Job> Default for Applied<Job> {
     fn default() -> Self {
-        Self { lost: Vec::new(), rescued: Vec::new(), woken: Vec::new(), claimed: Vec::new(), is_rate_spent: false }
+        let (lost, rescued, woken, claimed, is_rate_spent, paced) = Default::default();
+        Self { lost, rescued, woken, claimed, is_rate_spent, paced }
     }
 }

@@ -1,8 +1,10 @@
-//! The rate that all of a queue's workers share. Storage keeps its one number, and asks these rules under a lock.
+//! The rate of a queue or a destination, which all workers share. Storage keeps its one number, and asks these rules
+//! under a lock.
 
 use std::time::Duration;
 
 use super::plan::Claim;
+use crate::queue::YEAR;
 
 /// How much unused rate can be saved up. It is small, so a backlog that comes due at once is not sent in a burst.
 pub(crate) const BURST: Duration = Duration::from_millis(40);
@@ -10,6 +12,11 @@ pub(crate) const BURST: Duration = Duration::from_millis(40);
 /// The time between attempts.
 pub(crate) fn interval((count, per): (u32, Duration)) -> Duration {
     per / count
+}
+
+/// The time between attempts at so many a second, which an application may have written.
+pub(crate) fn interval_at(per_second: f64) -> Duration {
+    Duration::try_from_secs_f64(1.0 / per_second).unwrap_or(YEAR).clamp(Duration::from_micros(1), YEAR)
 }
 
 /// The attempts that may start in one round. They are dealt out evenly over its claims, and what one claim does not use
@@ -39,7 +46,7 @@ impl Allowance {
     }
 }
 
-/// A queue's rate at one moment. Times are Unix microseconds by the database's clock.
+/// A rate at one moment. Times are Unix microseconds by the database's clock.
 pub(crate) struct Rate {
     pub(crate) interval: Duration,
     pub(crate) spent_to: i64,
@@ -55,6 +62,18 @@ impl Rate {
     /// The attempts that may start now.
     fn unspent(&self) -> u64 {
         (self.now - self.unspent_from()) as u64 / self.interval.as_micros() as u64
+    }
+
+    /// The part of a claim that a destination's rate allows, unless that is none.
+    pub(crate) fn cut(&self, claim: &Claim) -> Option<Claim> {
+        let most = self.unspent().min(claim.most.into()) as u32;
+        (most > 0).then(|| Claim { most, ..claim.clone() })
+    }
+
+    /// How long after these attempts the next may start, unless it may at once.
+    pub(crate) fn wait_after(&self, attempts: usize) -> Option<Duration> {
+        let wait = self.after(attempts) + self.interval.as_micros() as i64 - self.now;
+        (wait > 0).then(|| Duration::from_micros(wait as u64))
     }
 
     /// The new `spent_to`. Storing it even after no attempt is what mends a clock that was set back.

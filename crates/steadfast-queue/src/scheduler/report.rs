@@ -87,6 +87,19 @@ pub struct Report {
     pub(crate) least_delay: Duration,
     /// What this attempt and those before it have done of the job. The next attempt is given it.
     pub(crate) progress: Option<Vec<u8>>,
+    /// The job's destination has said that it is gone for good.
+    pub(crate) is_destination_gone: bool,
+}
+
+/// A failed attempt's status and the start of its answer, on one short line.
+pub(crate) fn in_words(status: Option<u16>, answer: &str) -> String {
+    const MAX_LINE: usize = 200;
+    let line = Vec::from_iter(answer[..answer.floor_char_boundary(MAX_LINE)].split_whitespace()).join(" ");
+    match status {
+        Some(status) if line.is_empty() => format!("status {status}"),
+        Some(status) => format!("status {status}: {line}"),
+        None => line,
+    }
 }
 
 impl Report {
@@ -94,7 +107,15 @@ impl Report {
     pub fn new(ending: Ending, answer: &str) -> Self {
         // PostgreSQL's text cannot hold a NUL.
         let answer = answer[..answer.floor_char_boundary(MAX_ANSWER)].replace('\0', "\u{fffd}");
-        Self { ending, status: None, answer, least_delay: Duration::ZERO, progress: None }
+        Self { ending, status: None, answer, least_delay: Duration::ZERO, progress: None, is_destination_gone: false }
+    }
+
+    pub(crate) fn timed_out() -> Self {
+        Self::new(Ending::Unknown, "timed out")
+    }
+
+    pub(crate) fn in_words(&self) -> String {
+        in_words(self.status, &self.answer)
     }
 
     /// An attempt that sent nothing because this process is short of open files or of memory. Nobody pays for that.

@@ -114,6 +114,7 @@ impl Model {
             due_in: next_due.map(|due_at| Duration::from_millis((due_at - self.now).max(0) as u64)),
             expired: expired.take(SURVEY_ROWS).map(|row| self.lease(row)).collect(),
             has_unordered: self.all(State::New).next().is_some(),
+            has_due_events: false,
             is_paused: self.is_paused,
             wakeups: self.wakeups,
             newest_id: self.rows.len() as i64,

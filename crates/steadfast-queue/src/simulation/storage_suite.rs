@@ -15,8 +15,7 @@ use super::model::Model;
 use crate::scheduler::decision::{Decision, Fate};
 use crate::scheduler::lease::{Hold, Lease};
 use crate::scheduler::plan::{Applied, Claim, LaneName, PAGE, Pick, Plan, Scope, Survey};
-use crate::storage::destinations::Destinations;
-use crate::storage::queue_row;
+use crate::storage::{destinations, queue_row};
 use crate::{Job, Queue, storage};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -116,7 +115,7 @@ impl Subject {
         let declare = sql!("INSERT INTO steadfast_destinations (name, url) VALUES ($1, '') ON CONFLICT DO NOTHING");
         self.write(declare, args![lane.unwrap_or("unused")]).await;
         match (self.store(), lane) {
-            (Some(store), Some(lane)) => assert!(Destinations(store).pause(lane, paused).await.unwrap()),
+            (Some(store), Some(lane)) => assert!(destinations::pause(store, lane, paused).await.unwrap()),
             (Some(store), None) => queue_row::pause(store, "q", paused).await.unwrap(),
             (None, _) => {}
         }
@@ -132,7 +131,7 @@ impl Subject {
 
     async fn apply(&mut self, plan: &Plan) -> Applied<()> {
         let Some(store) = self.store() else { return self.model.apply(&self.queue, plan) };
-        let Applied { lost, rescued, woken, claimed, is_rate_spent } =
+        let Applied { lost, rescued, woken, claimed, is_rate_spent, paced } =
             storage::apply(store, &self.queue, plan).await.unwrap();
         let bare = |jobs: Vec<(Lease, _)>| Vec::from_iter(jobs.into_iter().map(|(lease, _)| (lease, ())));
         Applied {
@@ -141,6 +140,7 @@ impl Subject {
             woken,
             claimed: claimed.into_iter().map(|jobs| jobs.map(bare)).collect(),
             is_rate_spent,
+            paced,
         }
     }
 
@@ -254,7 +254,7 @@ fn comparable(survey: &Survey, applied: &Applied<()>) -> String {
         .claimed
         .iter()
         .map(|jobs| jobs.as_ref().map(|jobs| Vec::from_iter(jobs.iter().map(|job| lease(&job.0)))));
-    let Survey { due_in, expired, has_unordered, is_paused, wakeups, newest_id, new_lanes, page } = survey;
+    let Survey { due_in, expired, has_unordered, is_paused, wakeups, newest_id, new_lanes, page, .. } = survey;
     format!(
         "{:?} {:?} {:?}",
         (due_in.map(|time| time.as_secs().div_ceil(3600)), BTreeSet::from_iter(expired.iter().map(lease))),

@@ -1,12 +1,13 @@
 //! Makes due jobs ready, and takes ready jobs for a worker.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use steadfast_store::internal::{Conn, Row, Sql};
 use steadfast_store::{Error, args, sql};
 
+use super::events::ordering_key_as_written;
 use super::{destinations, lanes_of, leases, list_of_names};
 use crate::delivery::destination::Destination;
 use crate::scheduler::lease::Lease;
@@ -21,14 +22,28 @@ const PROMOTE: Sql = sql!(
     "RETURNING" (as_stored "lane") "AS lane"
 );
 
+/// Ends a list of columns with a row's payload, which is left out if it has more bytes than `$limit`.
+macro_rules! with_payload {
+    ([$($start:tt)+], $limit:literal $(, $($rest:tt)+)?) => {
+        sql!(
+            $($start)+ "payload IS NOT NULL AND payload_bytes IS NOT NULL AS both_payloads,
+            CASE WHEN coalesce(octet_length(payload_bytes), octet_length(payload), 0) <=" $limit
+                "THEN coalesce(payload_bytes," (to_utf8 "payload") "," ["x''", "''"] ") END AS body" $($($rest)+)?
+        )
+    };
+}
+const EVENT_PAYLOADS: Sql = with_payload!(["SELECT id,"], "$2", "FROM steadfast_outbox WHERE" (has_id_among "$1"));
+
 /// Takes up to `$3` jobs from each of the lanes in `$2`.
 ///
 /// Claims by state and never by a cursor, so a row that commits late is found like any other. By `ctid`, a row that
 /// changes during the statement is left for the next round. An application may have written anything in its columns.
 macro_rules! claim {
     ($choice:literal) => {
-        sql!(
-            "UPDATE steadfast_outbox SET state = 'running', attempts = attempts + 1, fence = fence + 1, due_at =" now "+ $4
+        with_payload!(
+            [
+            "UPDATE steadfast_outbox SET state = 'running', attempts = attempts + 1, fence = fence + 1, due_at =" now "+ $4,
+                 event_fence = CASE WHEN event_id IS NOT NULL THEN fence + 1 END
              WHERE" ["id IN (SELECT taken.id FROM (SELECT CAST(unhex(value) AS TEXT) AS wanted FROM json_each($2))",
                      "ctid = ANY (ARRAY (SELECT taken.ctid FROM (SELECT convert_from(decode(value, 'hex'), 'SQL_ASCII') AS wanted
                                                                  FROM json_array_elements_text($2::json))"] "AS lanes
@@ -41,13 +56,12 @@ macro_rules! claim {
             "RETURNING id, fence, attempts, last_delay," now "- since_at AS age, ordering_key IS NOT NULL AS is_ordered,
                 CAST(created_at AS BIGINT) AS created_at," now "AS claimed_at, trusted = 1 AS trusted, progress,"
                 (as_stored "destination") "AS destination,"
-                (as_stored "lane") "AS lane,
-                payload IS NOT NULL AND payload_bytes IS NOT NULL AS both_payloads,"
+                (as_stored "lane") "AS lane, event_id," (to_utf8 "event_type") "AS event_type,"
                 (to_utf8 "ordering_key") "AS ordering_key," (to_utf8 "delivery_key") "AS delivery_key,"
                 (to_utf8 "content_type") "AS content_type," (to_utf8 "url") "AS url,"
-                (to_utf8 "headers") "AS headers," (to_utf8 "traceparent") "AS traceparent,
-                CASE WHEN coalesce(octet_length(payload_bytes), octet_length(payload), 0) <= $5
-                     THEN coalesce(payload_bytes," (to_utf8 "payload") "," ["x''", "''"] ") END AS body"
+                (to_utf8 "headers") "AS headers," (to_utf8 "traceparent") "AS traceparent,"
+            ],
+            "$5"
         )
     };
 }
@@ -109,12 +123,17 @@ async fn jobs_by_lane(conn: &mut Conn<'_>, rows: &[Row]) -> Result<HashMap<Vec<u
     // A job's destination is its lane, unless it has been changed since the job was inserted.
     let names = rows.iter().map(|row| row.bytes("destination")).collect::<Result<Vec<_>, _>>()?;
     let destinations = destinations::find(conn, names.iter().flatten().collect()).await?;
+    let events = events_of(conn, rows).await?;
     let mut by_lane = HashMap::<_, Jobs>::new();
     for (row, name) in rows.iter().zip(&names) {
         let lease = leases::lease_of(row)?;
-        let delivery = match name.as_ref().map(|name| destinations.get(name)) {
-            Some(None) => Err("its destination does not exist".into()),
-            destination => delivery_of(row, &lease, destination.flatten().cloned())?,
+        let with_payload = row.get::<Option<i64>>("event_id")?.map_or(Some(row), |event| events.get(&event));
+        let delivery = match (name.as_ref().map(|name| destinations.get(name)), with_payload) {
+            (Some(None), _) => Err("its destination does not exist".into()),
+            (_, None) => Err("its event has been deleted".into()),
+            (destination, Some(with_payload)) => {
+                delivery_of(row, with_payload, &lease, destination.flatten().cloned())?
+            }
         };
         by_lane.entry(row.bytes("lane")?.unwrap_or_default()).or_default().push((lease, delivery));
     }
@@ -122,14 +141,30 @@ async fn jobs_by_lane(conn: &mut Conn<'_>, rows: &[Row]) -> Result<HashMap<Vec<u
     Ok(by_lane)
 }
 
-fn delivery_of(row: &Row, lease: &Lease, destination: Option<Arc<Destination>>) -> Result<Claimed, Error> {
+/// The rows that hold the payloads of those jobs that were made from events.
+async fn events_of(conn: &mut Conn<'_>, jobs: &[Row]) -> Result<HashMap<i64, Row>, Error> {
+    let ids = jobs.iter().filter_map(|job| job.get::<Option<i64>>("event_id").transpose());
+    let ids = ids.collect::<Result<BTreeSet<_>, _>>()?;
+    if ids.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let events = conn.run(EVENT_PAYLOADS, args![serde_json::json!(ids).to_string(), job::MAX_PAYLOAD as i64]).await?;
+    events.into_iter().map(|event| Ok((event.get("id")?, event))).collect()
+}
+
+fn delivery_of(
+    row: &Row,
+    with_payload: &Row,
+    lease: &Lease,
+    destination: Option<Arc<Destination>>,
+) -> Result<Claimed, Error> {
     let key = row.text("delivery_key")?.unwrap_or_default().parse();
     let (created_at, claimed_at): (i64, i64) = (row.get("created_at")?, row.get("claimed_at")?);
-    Ok(match (key, row.bytes("body")?, row.get::<Option<i64>>("age")?) {
+    Ok(match (key, with_payload.bytes("body")?, row.get::<Option<i64>>("age")?) {
         (Err(error), ..) => Err(format!("idempotency_key is wrong: {error}")),
         (_, None, _) => Err(crate::Error::TooLarge.to_string()),
         (.., None) => Err("run_at is not a time; write it as 2026-03-01T09:00:00Z, or in Unix seconds".into()),
-        _ if row.flag("both_payloads")? => Err("it has both payload and payload_bytes; set one".into()),
+        _ if with_payload.flag("both_payloads")? => Err("it has both payload and payload_bytes; set one".into()),
         (Ok(key), Some(payload), Some(_)) => Ok(Delivery {
             id: lease.hold.id,
             attempt: lease.attempts,
@@ -139,7 +174,8 @@ fn delivery_of(row: &Row, lease: &Lease, destination: Option<Arc<Destination>>) 
             url: row.text("url")?,
             destination,
             headers: row.text("headers")?,
-            ordering_key: row.text("ordering_key")?,
+            event_type: row.text("event_type")?.filter(|event_type| !event_type.is_empty()),
+            ordering_key: ordering_key_as_written(row.text("ordering_key")?, row.get("event_id")?),
             traceparent: row.text("traceparent")?,
             trusted: row.flag("trusted")?,
             created_at,

@@ -1,54 +1,74 @@
-//! Named receivers. Each is read at every attempt, so a change applies to the jobs that are waiting already.
+//! Reads and writes the settings of destinations. Each is read at every attempt, so a change applies to the jobs that are
+//! waiting already.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use serde::Serialize;
 use steadfast_store::internal::{Conn, Row, Sql, Store};
 use steadfast_store::{Error, args, sql};
 
 use super::list_of_names;
 use super::queue_row::wake_workers;
-use crate::delivery::address::redact;
 use crate::delivery::destination::Destination;
-use crate::delivery::signature::Secrets;
+use crate::destination::change::Settings;
+use crate::destination::rotation::Keyring;
 
-macro_rules! select {
-    ($($condition:tt)+) => {
+/// Selects a destination's settings, and then goes on with the rest of the statement.
+macro_rules! with_settings {
+    ($($rest:tt)+) => {
         sql!(
-            "SELECT" (to_utf8 "name") "AS name," (to_utf8 "url") "AS url," (to_utf8 "secrets") "AS secrets,"
-                     (to_utf8 "headers") "AS headers, paused,"
-                     (as_stored "name") "AS name_as_stored
-             FROM steadfast_destinations WHERE" $($condition)+
+            "SELECT" (to_utf8 "name") "AS name," (as_stored "name") "AS stored_name," (to_utf8 "url") "AS url,"
+                (to_utf8 "secrets") "AS secrets," (to_utf8 "secret_expiries") "AS secret_expiries,"
+                (to_utf8 "headers") "AS headers," (to_utf8 "events") "AS events,
+                CAST(rate_per_second AS TEXT) AS rate_per_second, allow_unsigned," now "AS now"
+            $($rest)+
         )
     };
 }
-const FIND: Sql = select!("name = $1");
-const FIND_AS_STORED: Sql = select!([
-    "name IN (SELECT CAST(unhex(value) AS TEXT) FROM json_each($1))",
-    "name = ANY (ARRAY (SELECT convert_from(decode(value, 'hex'), 'SQL_ASCII') COLLATE \"default\"
-                        FROM json_array_elements_text($1::json)))"
-]);
-const LIST: Sql = select!("name > $1 ORDER BY steadfast_destinations.name LIMIT $2");
-const SET: Sql = sql!(
-    "INSERT INTO steadfast_destinations (name, url, secrets, headers) VALUES ($1, $2, $3, $4)
-     ON CONFLICT (name) DO UPDATE SET url = excluded.url, secrets = excluded.secrets, headers = excluded.headers"
+pub(super) use with_settings;
+
+const FIND: Sql = with_settings!("FROM steadfast_destinations WHERE name = $1");
+const FIND_AS_STORED: Sql = with_settings!("FROM steadfast_destinations WHERE" (is_among "name" "$1"));
+const LOCK: Sql = with_settings!("FROM steadfast_destinations WHERE name = $1" ["", "FOR NO KEY UPDATE"]);
+const CREATE: Sql =
+    sql!("INSERT INTO steadfast_destinations (name, url) VALUES ($1, '') ON CONFLICT DO NOTHING RETURNING 1");
+const SAVE: Sql = sql!(
+    "UPDATE steadfast_destinations SET url = $2, secrets = $3, secret_expiries = $4, allow_unsigned = ($5 = 1), headers = $6,
+         events = $7, rate_per_second = CAST($8 AS DOUBLE PRECISION)
+     WHERE name = $1"
 );
+/// A new destination must not inherit the figures of one that had its name.
+const FORGET_ACTIVITY: Sql = sql!("DELETE FROM steadfast_destination_activity WHERE name = $1");
+const END_FAILURE_RUN: Sql = sql!("UPDATE steadfast_destination_activity SET failing_since = NULL WHERE name = $1");
 const PAUSE: Sql = sql!("UPDATE steadfast_destinations SET paused = ($2 = 1) WHERE name = $1 RETURNING 1");
 const REMOVE: Sql = sql!("DELETE FROM steadfast_destinations WHERE name = $1 RETURNING 1");
 
-/// A destination without its secrets.
-#[derive(Debug, Serialize)]
-pub struct DestinationSummary {
-    name: String,
-    url: String,
-    secrets: usize,
-    paused: bool,
+pub(super) fn settings_of(row: &Row) -> Result<Settings, Error> {
+    let (secrets, expiries) = (row.text("secrets")?.unwrap_or_default(), row.text("secret_expiries")?);
+    Ok(Settings {
+        url: row.text("url")?.unwrap_or_default(),
+        keyring: Keyring::at(&secrets, expiries.as_deref(), row.get("now")?),
+        allow_unsigned: row.flag("allow_unsigned")?,
+        headers: row.text("headers")?,
+        events: row.text("events")?,
+        rate_per_second: rate_of(row)?,
+    })
+}
+
+pub(super) fn rate_of(row: &Row) -> Result<Option<f64>, Error> {
+    Ok(row.text("rate_per_second")?.and_then(|rate| rate.parse().ok()))
 }
 
 fn destination_of(row: &Row) -> Result<Destination, Error> {
-    let (name, url) = (row.text("name")?.unwrap_or_default(), row.text("url")?.unwrap_or_default());
-    Ok(Destination { name, url, secrets: row.text("secrets")?, headers: row.text("headers")? })
+    let Settings { url, keyring, allow_unsigned, headers, .. } = settings_of(row)?;
+    Ok(Destination {
+        name: row.text("name")?.unwrap_or_default(),
+        stored_name: row.bytes("stored_name")?.unwrap_or_default(),
+        url,
+        secrets: keyring.secrets(),
+        allow_unsigned,
+        headers,
+    })
 }
 
 /// Those of the named destinations that exist. A name is the bytes that the database holds.
@@ -59,45 +79,58 @@ pub(super) async fn find(
     if names.is_empty() {
         return Ok(HashMap::new());
     }
-    let named = |row: &Row| Ok((row.bytes("name_as_stored")?.unwrap_or_default(), Arc::new(destination_of(row)?)));
+    let named = |row: &Row| destination_of(row).map(|found| (found.stored_name.clone(), Arc::new(found)));
     conn.run(FIND_AS_STORED, args![list_of_names(names)]).await?.iter().map(named).collect()
 }
 
-/// The destinations of a store.
-pub struct Destinations<'a>(pub &'a Store);
+pub(crate) async fn get(store: &Store, name: &str) -> Result<Option<Destination>, Error> {
+    store.read(FIND, args![name]).await?.first().map(destination_of).transpose()
+}
 
-impl Destinations<'_> {
-    /// The one with this name.
-    pub async fn get(&self, name: &str) -> Result<Option<Destination>, Error> {
-        self.0.read(FIND, args![name]).await?.first().map(destination_of).transpose()
-    }
-
-    /// Those after this name, in order.
-    pub async fn list(&self, after: &str, limit: u32) -> Result<Vec<DestinationSummary>, Error> {
-        let summary = |row: &Row| {
-            let Destination { name, url, secrets, .. } = destination_of(row)?;
-            let secrets = Secrets::parse(&secrets.unwrap_or_default()).unwrap_or_default().count();
-            Ok(DestinationSummary { name, url: redact(&url), secrets, paused: row.flag("paused")? })
-        };
-        self.0.read(LIST, args![after, limit]).await?.iter().map(summary).collect()
-    }
-
-    /// Adds or replaces one. Its pause stays as it is.
-    pub async fn set(&self, Destination { name, url, secrets, headers }: Destination) -> Result<(), Error> {
-        self.0.write(SET, args![name, url, secrets, headers]).await.map(drop)
-    }
-
-    /// Says whether it exists.
-    pub async fn pause(&self, name: &str, paused: bool) -> Result<bool, Error> {
-        let exists = !self.0.write(PAUSE, args![name, paused]).await?.is_empty();
-        if exists && !paused {
-            wake_workers(self.0).await;
+/// Changes a destination under a lock, and adds it if there is none. `change` is told whether it is new and the time in
+/// Unix milliseconds. If `change` fails, nothing is written.
+pub(crate) async fn change<T>(
+    store: &Store,
+    name: &str,
+    change: impl FnOnce(&mut Settings, bool, i64) -> Result<T, crate::Error>,
+) -> Result<T, crate::Error> {
+    let mut tx = store.begin().await?;
+    let changing = async {
+        let conn = &mut tx.conn();
+        let is_new = !conn.run(CREATE, args![name]).await?.is_empty();
+        let row = conn.run(LOCK, args![name]).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let mut settings = settings_of(&row)?;
+        let earlier_url = settings.url.clone();
+        let outcome = change(&mut settings, is_new, row.get("now")?);
+        if outcome.is_ok() {
+            let Settings { url, keyring, allow_unsigned, headers, events, rate_per_second } = settings;
+            let (has_moved, rate) = (url != earlier_url, rate_per_second.map(|rate| rate.to_string()));
+            let values = args![name, url, keyring.secrets(), keyring.expiries(), allow_unsigned, headers, events, rate];
+            conn.run(SAVE, values).await?;
+            if has_moved {
+                conn.run(if is_new { FORGET_ACTIVITY } else { END_FAILURE_RUN }, args![name]).await?;
+            }
         }
-        Ok(exists)
-    }
+        Ok(outcome)
+    };
+    let outcome = Store::in_time(changing).await.map_err(|error| match error.is_about_the_data() {
+        true => crate::Error::InvalidDestination("the database's encoding cannot hold this destination".into()),
+        false => error.into(),
+    })??;
+    tx.commit().await?;
+    Ok(outcome)
+}
 
-    /// Says whether it existed.
-    pub async fn remove(&self, name: &str) -> Result<bool, Error> {
-        Ok(!self.0.write(REMOVE, args![name]).await?.is_empty())
+/// Says whether it exists.
+pub(crate) async fn pause(store: &Store, name: &str, paused: bool) -> Result<bool, Error> {
+    let exists = !store.write(PAUSE, args![name, paused]).await?.is_empty();
+    if exists && !paused {
+        wake_workers(store).await;
     }
+    Ok(exists)
+}
+
+/// Says whether it existed.
+pub(crate) async fn remove(store: &Store, name: &str) -> Result<bool, Error> {
+    Ok(!store.write(REMOVE, args![name]).await?.is_empty())
 }

@@ -8,25 +8,25 @@ use crate::{Error, Job};
 
 const INSERT: Sql = sql!(
     "INSERT INTO steadfast_outbox
-       (queue, idempotency_key, payload_bytes, url, destination, content_type, headers, ordering_key, traceparent, trusted, run_at)
-     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10,"
-       ["(julianday('now') - 2440587.5) * 86400000 + $11)", "clock_timestamp() + $11 * interval '1 millisecond')"]
+       (queue, idempotency_key, payload_bytes, url, destination, event_type, content_type, headers, ordering_key, traceparent, trusted, run_at)
+     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11,"
+       ["(julianday('now') - 2440587.5) * 86400000 + $12)", "clock_timestamp() + $12 * interval '1 millisecond')"]
     "ON CONFLICT DO NOTHING RETURNING id"
 );
 
 /// The jobs are a JSON list, and get their ids in its order.
 const INSERT_MANY: Sql = sql!(
     "INSERT INTO steadfast_outbox
-       (queue, idempotency_key, payload_bytes, url, destination, content_type, headers, ordering_key, traceparent, trusted, run_at)
+       (queue, idempotency_key, payload_bytes, url, destination, event_type, content_type, headers, ordering_key, traceparent, trusted, run_at)
      SELECT" [
         "value ->> 'queue', value ->> 'key', unhex(value ->> 'payload'), value ->> 'url', value ->> 'destination',
-             value ->> 'content_type', value ->> 'headers', value ->> 'ordering_key', value ->> 'traceparent', value ->> 'trusted',
-             (julianday('now') - 2440587.5) * 86400000 + (value ->> 'delay')
+             value ->> 'event_type', value ->> 'content_type', value ->> 'headers', value ->> 'ordering_key', value ->> 'traceparent',
+             value ->> 'trusted', (julianday('now') - 2440587.5) * 86400000 + (value ->> 'delay')
          FROM json_each($1) WHERE true ORDER BY key",
-        "queue, key, decode(payload, 'hex'), url, destination, content_type, headers, ordering_key, traceparent, trusted,
+        "queue, key, decode(payload, 'hex'), url, destination, event_type, content_type, headers, ordering_key, traceparent, trusted,
              clock_timestamp() + delay * interval '1 millisecond'
          FROM ROWS FROM (json_to_recordset($1::json) AS (queue text, key text, payload text, url text, destination text,
-             content_type text, headers text, ordering_key text, traceparent text, trusted bigint, delay bigint))
+             event_type text, content_type text, headers text, ordering_key text, traceparent text, trusted bigint, delay bigint))
              WITH ORDINALITY
          ORDER BY ordinality"
     ] "ON CONFLICT DO NOTHING RETURNING id, queue, idempotency_key"
@@ -34,7 +34,8 @@ const INSERT_MANY: Sql = sql!(
 
 const FIRST: Sql = sql!(
     "SELECT id, coalesce(payload_bytes," (to_utf8 "payload") ") = $3
-                AND coalesce(url, '') = coalesce($4, '') AND coalesce(destination, '') = coalesce($5, '') AS same,
+                AND coalesce(url, '') = coalesce($4, '') AND coalesce(destination, '') = coalesce($5, '')
+                AND coalesce(event_type, '') = coalesce($6, '') AS same,
             state = 'dead' AS dead
      FROM steadfast_outbox WHERE queue = $1 AND idempotency_key = $2"
 );
@@ -90,7 +91,14 @@ fn key_of(job: &Job) -> Option<&str> {
 }
 
 fn identity(job: &Job) -> Vec<Value> {
-    args![&job.queue, key_of(job), &job.payload[..], job.url.as_ref(), job.destination.as_ref()]
+    args![
+        &job.queue,
+        key_of(job),
+        &job.payload[..],
+        job.url.as_ref(),
+        job.destination.as_ref(),
+        job.event_type.as_ref()
+    ]
 }
 
 fn values(job: &Job) -> Vec<Value> {
@@ -114,6 +122,7 @@ fn as_json(job: &Job) -> serde_json::Value {
         "payload": hex::encode(&job.payload),
         "url": job.url,
         "destination": job.destination,
+        "event_type": job.event_type,
         "content_type": job.content_type,
         "headers": job.stored_headers(),
         "ordering_key": job.ordering_key,

@@ -21,8 +21,7 @@ const EXPIRED: Sql = sql!(
 /// The expressions keep the planner on the primary key.
 const LOCK_EXPIRED: Sql = sql!(
     "SELECT id, fence FROM steadfast_outbox
-     WHERE id" ["IN (SELECT value FROM json_each($1))", "= ANY (translate($1, '[]', '{}')::bigint[])"]
-      "AND due_at + 0 <=" now ["", "FOR UPDATE SKIP LOCKED"]
+     WHERE" (has_id_among "$1") "AND due_at + 0 <=" now ["", "FOR UPDATE SKIP LOCKED"]
 );
 
 const RENEW: Sql = sql!(

@@ -1,17 +1,22 @@
 //! Every statement on the queue's tables. This file carries out the scheduler's plans.
 
+pub(crate) mod actions;
+pub(crate) mod activity;
 mod claims;
+pub(crate) mod destination_listing;
 pub(crate) mod destinations;
+mod events;
 pub(crate) mod jobs;
 mod leases;
-pub(crate) mod operator;
+pub(crate) mod listing;
 mod ordering;
 pub(crate) mod queue_row;
 mod results;
+mod selection;
 mod survey;
 pub(crate) mod upkeep;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use steadfast::internal::timeout;
 use steadfast_store::Error;
@@ -21,7 +26,7 @@ pub(crate) use self::claims::Claimed;
 pub(crate) use self::survey::survey;
 use crate::Queue;
 use crate::scheduler::decision::Fate;
-use crate::scheduler::plan::{Applied, LaneName, Plan};
+use crate::scheduler::plan::{Applied, Claim, LaneName, Plan};
 use crate::scheduler::rate::{self, Allowance, Rate};
 
 /// The time for one plan, whose claims may read many large payloads.
@@ -32,6 +37,7 @@ const MANY_RESULTS: usize = 64;
 /// Carries out a plan. If that fails, its claims stand only if all the rest does.
 pub(crate) async fn apply(store: &Store, queue: &Queue, plan: &Plan) -> Result<Applied<Claimed>, Error> {
     let needs_lock = (queue.rate.is_some() && !plan.claims.is_empty())
+        || plan.fans_out
         || plan.lines_up
         || plan.results.iter().any(|result| result.is_ordered);
     let is_plain = !needs_lock && !plan.has_chores() && plan.renewals.is_empty() && !plan.claims.is_empty();
@@ -59,6 +65,9 @@ async fn in_one_transaction(
     applied.woken = ordering::pass_turn(conn, &Vec::from_iter(ends_a_turn.map(|result| result.hold.id))).await?;
     applied.lost = leases::renew(conn, queue, &plan.renewals).await?;
     applied.rescued = leases::rescue(conn, &plan.rescues).await?;
+    if plan.fans_out {
+        applied.woken.extend(events::fan_out(conn, &queue.name).await?);
+    }
     if plan.lines_up {
         applied.woken.extend(ordering::line_up(conn, &queue.name).await?);
     }
@@ -67,16 +76,42 @@ async fn in_one_transaction(
     }
 
     let limit = locked.zip(queue.rate.map(rate::interval)).filter(|_| !plan.claims.is_empty());
-    if let Some(rate) = limit.map(|((spent_to, now), interval)| Rate { interval, spent_to, now }) {
-        let mut allowance = Allowance::new(&rate, &plan.claims);
-        applied.claimed = claims::take_within(conn, queue, &plan.claims, &mut allowance).await?;
-        applied.is_rate_spent = allowance.is_spent();
-        let attempts = applied.claimed.iter().flatten().map(Vec::len).sum();
-        queue_row::spend_rate(conn, &queue.name, rate.after(attempts)).await?;
-    } else {
-        applied.claimed = claims::take(conn, queue, &plan.claims).await?;
-    }
+    let rate = limit.map(|((spent_to, now), interval)| Rate { interval, spent_to, now });
+    claim(conn, queue, &plan.claims, rate, &mut applied).await?;
     tx.commit().await.map(|()| applied)
+}
+
+/// Makes the claims within their destinations' rates, and within the queue's `rate` if that is given.
+async fn claim(
+    conn: &mut Conn<'_>,
+    queue: &Queue,
+    claims: &[Claim],
+    rate: Option<Rate>,
+    applied: &mut Applied<Claimed>,
+) -> Result<(), Error> {
+    let own_rates = activity::lock_rates(conn, claims).await?;
+    let cut = |claim: &Claim| own_rates.get(&claim.lane).map_or(Some(claim.clone()), |rate| rate.cut(claim));
+    let cuts = Vec::from_iter(claims.iter().map(cut));
+    let allowed = Vec::from_iter(cuts.iter().flatten().cloned());
+    let taken = if let Some(rate) = rate {
+        let mut allowance = Allowance::new(&rate, &allowed);
+        let taken = claims::take_within(conn, queue, &allowed, &mut allowance).await?;
+        applied.is_rate_spent = allowance.is_spent();
+        queue_row::spend_rate(conn, &queue.name, rate.after(taken.iter().flatten().map(Vec::len).sum())).await?;
+        taken
+    } else {
+        claims::take(conn, queue, &allowed).await?
+    };
+    let mut taken = taken.into_iter();
+    applied.claimed = cuts.iter().map(|cut| cut.as_ref().and_then(|_| taken.next().flatten())).collect();
+
+    let mut spent = Vec::new();
+    for (Claim { lane, .. }, jobs) in claims.iter().zip(&applied.claimed) {
+        let (Some(rate), attempts) = (own_rates.get(lane), jobs.as_ref().map_or(0, Vec::len)) else { continue };
+        spent.push((lane.clone(), rate.after(attempts)));
+        applied.paced.extend(rate.wait_after(attempts).map(|wait| (lane.clone(), wait)));
+    }
+    activity::spend_rates(conn, &spent).await
 }
 
 /// On two connections at once. The claims commit last, so they stand only if the results do. The results get their
@@ -88,12 +123,12 @@ async fn store_while_claiming(store: &Store, queue: &Queue, plan: &Plan) -> Resu
         for_results.commit().await
     };
     let claiming = async {
-        let mut tx = store.begin_for(ROUND_TIME).await?;
-        claims::take(&mut tx.conn(), queue, &plan.claims).await.map(|claimed| (tx, claimed))
+        let (mut tx, mut applied) = (store.begin_for(ROUND_TIME).await?, Applied::default());
+        claim(&mut tx.conn(), queue, &plan.claims, None, &mut applied).await.map(|()| (tx, applied))
     };
     let (stored, claimed) = tokio::join!(storing, claiming);
-    let (tx, claimed) = stored.and(claimed)?;
-    tx.commit().await.map(|()| Applied { claimed, ..Applied::default() })
+    let (tx, applied) = stored.and(claimed)?;
+    tx.commit().await.map(|()| applied)
 }
 
 /// The distinct names in the column `lane`, without its nulls.
@@ -105,6 +140,11 @@ fn lanes_of(rows: &[Row]) -> Result<Vec<LaneName>, Error> {
 /// Names as one argument: a JSON list, in hexadecimal since they need not be UTF-8.
 fn list_of_names(names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     serde_json::Value::from_iter(names.into_iter().map(hex::encode)).to_string()
+}
+
+fn time_of(unix_millis: i64) -> SystemTime {
+    let since_epoch = Duration::from_millis(unix_millis.try_into().unwrap_or(0));
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
 fn ids_of(rows: &[Row]) -> Result<Vec<i64>, Error> {

@@ -13,7 +13,9 @@ use crate::scheduler::plan::{LaneName, PAGE, Page, SURVEY_ROWS, Scope, Survey};
 const CHORES: Sql = sql!(
     "SELECT (SELECT due_at FROM steadfast_outbox WHERE state = 'scheduled' AND queue = $1 ORDER BY due_at LIMIT 1) -" now "AS due_in,
             (SELECT due_at FROM steadfast_outbox WHERE state = 'running' AND queue = $1 ORDER BY due_at LIMIT 1) <=" now "AS expired,
-            (SELECT id FROM steadfast_outbox WHERE state = 'new' AND queue = $1 ORDER BY id LIMIT 1) IS NOT NULL AS unordered,
+            (SELECT id FROM steadfast_outbox WHERE state = 'new' AND queue = $1 ORDER BY id LIMIT 1) IS NOT NULL
+                OR (SELECT id FROM steadfast_vacancies WHERE queue = $1 ORDER BY id LIMIT 1) IS NOT NULL AS unordered,
+            (SELECT due_at FROM steadfast_outbox WHERE state = 'event' AND queue = $1 ORDER BY due_at LIMIT 1) <=" now "AS due_events,
             (SELECT id FROM steadfast_outbox ORDER BY id DESC LIMIT 1) AS newest_id,
             (SELECT paused FROM steadfast_queues WHERE name = $1) AS paused,
             (SELECT wakeups FROM steadfast_queues WHERE name = '') AS wakeups,"
@@ -54,6 +56,7 @@ pub(crate) async fn survey(store: &Store, queue: &Queue, scope: &Scope) -> Resul
     let mut survey = Survey {
         due_in: number("due_in")?.map(|millis| Duration::from_millis(millis.try_into().unwrap_or(0))),
         has_unordered: chores.flag("unordered")?,
+        has_due_events: chores.flag("due_events")?,
         is_paused: chores.flag("paused")?,
         wakeups: number("wakeups")?.unwrap_or(0),
         newest_id: number("newest_id")?.unwrap_or(0),

@@ -1,0 +1,141 @@
+//! Lists destinations with their figures.
+
+use std::collections::HashMap;
+
+use steadfast_store::internal::{Row, Sql, Store};
+use steadfast_store::{Error, args, sql};
+
+use super::destinations::{settings_of, with_settings};
+use super::time_of;
+use crate::delivery::address::redact;
+use crate::delivery::signature::list_items;
+use crate::{DestinationCounts, DestinationFilter, DestinationState, DestinationSummary};
+
+/// Selects from the destinations, with their activity and their `state`. `$before` and `$after` stand around that table.
+macro_rules! with_states {
+    ($select:ident!($($before:tt)*), $($after:tt)*) => {
+        $select!(
+            $($before)*
+            "FROM (SELECT *, CASE WHEN paused AND disabled_reason IS NOT NULL THEN 'disabled' WHEN paused THEN 'paused'
+                                  WHEN failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state
+                   FROM steadfast_destinations LEFT JOIN steadfast_destination_activity USING (name)) AS destination"
+            $($after)*
+        )
+    };
+}
+
+macro_rules! summaries {
+    ($($condition:tt)+) => {
+        with_states!(
+            with_settings!(
+                ", state, disabled_at, delivered, failed, delivered_at, failed_at, failing_since,"
+                (to_utf8 "disabled_reason") "AS disabled_reason," (to_utf8 "last_error") "AS last_error"
+            ),
+            "WHERE" $($condition)+
+        )
+    };
+}
+const ONE: Sql = summaries!("name = $1");
+const PAGE: Sql = summaries!(
+    "name > $1 AND ($2 IS NULL OR state = $2) AND ($3 IS NULL OR" ["instr", "strpos"] "(lower(name), lower($3)) > 0)
+     ORDER BY destination.name LIMIT $4"
+);
+const COUNTS: Sql = with_states!(
+    sql!(
+        "SELECT state, count(*) AS destinations,
+                count(CASE WHEN NOT allow_unsigned AND coalesce(" ["trim", "btrim"] "(secrets, ' [],\"'), '') = '' THEN 1 END) AS unsigned"
+    ),
+    "GROUP BY state"
+);
+
+/// The jobs that have not succeeded, in the lanes from `$1` to `$2`. Each state has an index of its own.
+macro_rules! jobs_in {
+    ($first:literal $(, $state:literal)+) => {
+        sql!(
+            "SELECT" (as_stored "lane") "AS lane, count(*) AS jobs, count(CASE WHEN state = 'dead' THEN 1 END) AS dead FROM ("
+                $("SELECT lane, state FROM steadfast_outbox WHERE state =" $state "UNION ALL")+
+                "SELECT lane, state FROM steadfast_outbox WHERE state =" $first
+            ") AS job WHERE lane BETWEEN"
+                ["CAST($1 AS TEXT) AND CAST($2 AS TEXT)", "convert_from($1, 'SQL_ASCII') AND convert_from($2, 'SQL_ASCII')"]
+            "GROUP BY job.lane"
+        )
+    };
+}
+const JOBS: Sql = jobs_in!("'dead'", "'new'", "'blocked'", "'scheduled'", "'ready'");
+
+const STATES: [(DestinationState, &str); 4] = [
+    (DestinationState::Active, "active"),
+    (DestinationState::Failing, "failing"),
+    (DestinationState::Paused, "paused"),
+    (DestinationState::Disabled, "disabled"),
+];
+
+pub(crate) async fn one(store: &Store, name: &str) -> Result<Option<DestinationSummary>, Error> {
+    Ok(with_jobs(store, &store.read(ONE, args![name]).await?).await?.pop())
+}
+
+pub(crate) async fn page(
+    store: &Store,
+    filter: &DestinationFilter,
+    after: &str,
+    limit: u32,
+) -> Result<Vec<DestinationSummary>, Error> {
+    let state = STATES.iter().find(|(state, _)| Some(*state) == filter.state).map(|(_, name)| *name);
+    with_jobs(store, &store.read(PAGE, args![after, state, filter.search.as_ref(), limit]).await?).await
+}
+
+pub(crate) async fn counts(store: &Store) -> Result<DestinationCounts, Error> {
+    let mut counts = DestinationCounts::default();
+    for row in store.read(COUNTS, args![]).await? {
+        let count = match state_of(&row)? {
+            DestinationState::Active => &mut counts.active,
+            DestinationState::Failing => &mut counts.failing,
+            DestinationState::Paused => &mut counts.paused,
+            DestinationState::Disabled => &mut counts.disabled,
+        };
+        *count = row.get("destinations")?;
+        counts.missing_secret += row.get::<i64>("unsigned")?;
+    }
+    Ok(counts)
+}
+
+async fn with_jobs(store: &Store, rows: &[Row]) -> Result<Vec<DestinationSummary>, Error> {
+    let stored_name = |row: &Row| Ok(row.bytes("stored_name")?.unwrap_or_default());
+    let names = rows.iter().map(stored_name).collect::<Result<Vec<_>, Error>>()?;
+    let Some((first, last)) = names.iter().min().zip(names.iter().max()) else { return Ok(Vec::new()) };
+    let mut jobs = HashMap::new();
+    for row in store.read(JOBS, args![&first[..], &last[..]]).await? {
+        let (all, dead): (i64, i64) = (row.get("jobs")?, row.get("dead")?);
+        jobs.insert(row.bytes("lane")?.unwrap_or_default(), (all - dead, dead));
+    }
+    rows.iter().zip(&names).map(|(row, name)| summary(row, jobs.get(name).copied().unwrap_or_default())).collect()
+}
+
+fn state_of(row: &Row) -> Result<DestinationState, Error> {
+    let name: String = row.get("state")?;
+    Ok(STATES.iter().find(|(_, known)| *known == name).map_or(DestinationState::Active, |(state, _)| *state))
+}
+
+fn summary(row: &Row, (waiting, dead): (i64, i64)) -> Result<DestinationSummary, Error> {
+    let settings = settings_of(row)?;
+    let number = |name| row.get::<Option<i64>>(name);
+    let time = |name| number(name).map(|millis| millis.map(time_of));
+    Ok(DestinationSummary {
+        name: row.text("name")?.unwrap_or_default(),
+        url: redact(&settings.url),
+        state: state_of(row)?,
+        events: list_items(settings.events.as_deref().unwrap_or("")).map(Into::into).collect(),
+        rate_per_second: settings.rate_per_second,
+        secrets: settings.keyring.count(),
+        allow_unsigned: settings.allow_unsigned,
+        old_secret_expires_at: settings.keyring.last_expiry().map(time_of),
+        disabled: time("disabled_at")?.zip(row.text("disabled_reason")?),
+        waiting,
+        dead,
+        delivered: number("delivered")?.unwrap_or(0),
+        failed: number("failed")?.unwrap_or(0),
+        delivered_at: time("delivered_at")?,
+        failing_since: time("failing_since")?,
+        last_error: time("failed_at")?.zip(row.text("last_error")?),
+    })
+}

@@ -1,0 +1,128 @@
+-- Format 7: events, more for destinations, and DELETE and UPDATE as ways to cancel and move a job.
+-- The triggers run in the application's own SQLite, so they use nothing newer than 3.9.
+
+-- An application may write this one. A row that has it, and no url or destination, is an event. Its state is 'event' until
+-- it has become jobs, and 'fanned_out' afterwards. Workers of format 3 know neither state, and so leave it alone.
+ALTER TABLE steadfast_outbox ADD COLUMN event_type TEXT;
+-- The event that this job was made from, which holds its payload.
+ALTER TABLE steadfast_outbox ADD COLUMN event_id INTEGER;
+-- The fence of the latest claim by a worker that knows where that payload is.
+ALTER TABLE steadfast_outbox ADD COLUMN event_fence INTEGER;
+
+CREATE INDEX steadfast_outbox_event ON steadfast_outbox (queue, due_at, id) WHERE state = 'event';
+CREATE INDEX steadfast_outbox_fanned_out ON steadfast_outbox (queue, due_at) WHERE state = 'fanned_out';
+CREATE INDEX steadfast_outbox_of_event ON steadfast_outbox (event_id) WHERE event_id IS NOT NULL;
+
+-- An application may write the first three.
+ALTER TABLE steadfast_destinations ADD COLUMN events TEXT;
+ALTER TABLE steadfast_destinations ADD COLUMN rate_per_second REAL
+    CHECK (rate_per_second > 0 AND typeof(rate_per_second) NOT IN ('text', 'blob'));
+ALTER TABLE steadfast_destinations ADD COLUMN allow_unsigned BOOLEAN NOT NULL DEFAULT 0;
+-- A JSON object with the time at which each secret that has been rotated out stops signing.
+ALTER TABLE steadfast_destinations ADD COLUMN secret_expiries TEXT;
+-- Why and when a worker paused it.
+ALTER TABLE steadfast_destinations ADD COLUMN disabled_reason TEXT;
+ALTER TABLE steadfast_destinations ADD COLUMN disabled_at INTEGER;
+
+-- What workers write of a destination all the time.
+CREATE TABLE steadfast_destination_activity (
+    name          TEXT PRIMARY KEY,
+    -- The Unix microsecond up to which its rate has been spent.
+    rate_spent_to INTEGER NOT NULL DEFAULT 0,
+    delivered     INTEGER NOT NULL DEFAULT 0,
+    failed        INTEGER NOT NULL DEFAULT 0,
+    delivered_at  INTEGER,
+    failed_at     INTEGER,
+    failing_since INTEGER,
+    last_error    TEXT
+);
+
+-- The ordering keys that have lost a job to a DELETE. A worker passes on their turns, and deletes these rows.
+CREATE TABLE steadfast_vacancies (
+    id           INTEGER PRIMARY KEY,
+    queue        TEXT NOT NULL,
+    ordering_key TEXT NOT NULL
+);
+CREATE INDEX steadfast_vacancies_queue ON steadfast_vacancies (queue, id);
+INSERT INTO steadfast_vacancies (queue, ordering_key)
+SELECT DISTINCT queue, ordering_key FROM steadfast_outbox WHERE state = 'blocked' AND ordering_key IS NOT NULL;
+
+-- As in format 4, with events. A row that was made from an event has been prepared already. An ordered event takes its
+-- place in each line at once, and its jobs wait there for its run_at.
+DROP TRIGGER steadfast_outbox_prepare;
+CREATE TRIGGER steadfast_outbox_prepare AFTER INSERT ON steadfast_outbox
+WHEN (coalesce(NEW.url, NEW.destination, NEW.idempotency_key, NEW.ordering_key, NEW.run_at, NEW.event_type) IS NOT NULL
+        OR typeof(NEW.queue) = 'blob')
+    AND NEW.fence = 0 AND NEW.state NOT IN ('new', 'blocked', 'scheduled', 'event') AND NEW.event_id IS NULL
+BEGIN
+    UPDATE steadfast_outbox SET
+        queue = CAST(queue AS TEXT),
+        destination = CAST(destination AS TEXT),
+        ordering_key = CAST(ordering_key AS TEXT),
+        event_type = CAST(event_type AS TEXT),
+        delivery_key = coalesce(idempotency_key, delivery_key),
+        lane = substr(coalesce(CAST(destination AS TEXT),
+            CASE WHEN url LIKE '%//%' THEN lower(substr(url, 1, 7 + instr(replace(substr(url, 9), '?', '/') || '/', '/'))) END,
+            ''), 1, 300),
+        since_at = max(created_at, CAST(min(253402300799000, CASE
+            WHEN run_at IS NULL THEN 0
+            WHEN typeof(run_at) IN ('text', 'blob') THEN round((julianday(run_at) - 2440587.5) * 86400000)
+            WHEN run_at < 100000000000 THEN run_at * 1000
+            ELSE run_at END) AS INTEGER))
+    WHERE id = NEW.id;
+    UPDATE steadfast_outbox SET
+        due_at = coalesce(since_at, created_at),
+        state = CASE WHEN ordering_key IS NOT NULL THEN 'new' WHEN since_at > created_at THEN 'scheduled' ELSE 'ready' END
+    WHERE id = NEW.id AND coalesce(ordering_key, run_at) IS NOT NULL;
+    UPDATE steadfast_outbox SET state = 'event', due_at = CASE WHEN ordering_key IS NULL THEN due_at ELSE created_at END
+    WHERE id = NEW.id AND NEW.event_type <> '' AND destination IS NULL AND url IS NULL;
+END;
+
+-- A worker of format 3 would send an event's job without its payload, so its claim passes over that job.
+CREATE TRIGGER steadfast_outbox_skip_old_claim BEFORE UPDATE OF state ON steadfast_outbox
+WHEN NEW.state = 'running' AND NEW.event_id IS NOT NULL AND NEW.event_fence IS NOT NEW.fence
+BEGIN
+    SELECT RAISE(IGNORE);
+END;
+
+-- A job that is due at once is scheduled too, since workers look for scheduled jobs wherever they are in the table.
+CREATE TRIGGER steadfast_outbox_move AFTER UPDATE OF run_at ON steadfast_outbox
+WHEN NEW.run_at IS NOT OLD.run_at AND NEW.state IN ('event', 'new', 'blocked', 'scheduled', 'ready')
+BEGIN
+    SELECT RAISE(ABORT, 'run_at is not a time; write it as 2026-03-01T09:00:00Z, or in Unix seconds')
+    WHERE typeof(NEW.run_at) IN ('text', 'blob') AND julianday(NEW.run_at) IS NULL;
+    UPDATE steadfast_outbox SET
+        since_at = CAST(max(round((julianday('now') - 2440587.5) * 86400000), min(253402300799000, CASE
+            WHEN run_at IS NULL THEN 0
+            WHEN typeof(run_at) IN ('text', 'blob') THEN round((julianday(run_at) - 2440587.5) * 86400000)
+            WHEN run_at < 100000000000 THEN run_at * 1000
+            ELSE run_at END)) AS INTEGER)
+    WHERE id = NEW.id;
+    UPDATE steadfast_outbox SET due_at = since_at, state = CASE state WHEN 'ready' THEN 'scheduled' ELSE state END
+    WHERE id = NEW.id AND (state <> 'event' OR ordering_key IS NULL);
+END;
+
+CREATE TRIGGER steadfast_outbox_move_jobs AFTER UPDATE OF run_at ON steadfast_outbox
+WHEN NEW.run_at IS NOT OLD.run_at AND NEW.state = 'fanned_out'
+BEGIN
+    UPDATE steadfast_outbox SET run_at = NEW.run_at
+    WHERE event_id = NEW.id AND state IN ('new', 'blocked', 'scheduled', 'ready');
+END;
+
+CREATE TRIGGER steadfast_outbox_cancel_jobs AFTER DELETE ON steadfast_outbox WHEN OLD.state = 'fanned_out'
+BEGIN
+    DELETE FROM steadfast_outbox WHERE event_id = OLD.id;
+END;
+
+CREATE TRIGGER steadfast_outbox_vacate AFTER DELETE ON steadfast_outbox
+WHEN OLD.ordering_key IS NOT NULL AND OLD.state IN ('blocked', 'scheduled', 'ready', 'running', 'dead')
+BEGIN
+    INSERT INTO steadfast_vacancies (queue, ordering_key) VALUES (OLD.queue, OLD.ordering_key);
+END;
+
+CREATE TRIGGER steadfast_destinations_enable AFTER UPDATE OF paused ON steadfast_destinations WHEN NOT NEW.paused
+BEGIN
+    UPDATE steadfast_destinations SET disabled_reason = NULL, disabled_at = NULL WHERE name = NEW.name;
+END;
+
+INSERT INTO steadfast_migrations VALUES (7);
