@@ -12,7 +12,9 @@ ORDERS = "CREATE TABLE IF NOT EXISTS orders (item TEXT)"
 
 
 def on_sqlite(path: str, item: str) -> None:
-    with sqlite3.connect(path) as db:
+    with sqlite3.connect(path, timeout=30) as db:
+        # A transaction that reads before it has the write lock fails at once if steadfast writes meanwhile.
+        db.execute("BEGIN IMMEDIATE")
         db.execute(ORDERS)
         db.execute("INSERT INTO orders VALUES (?)", [item])
         db.execute(

@@ -42,6 +42,12 @@ groups:
         expr: steadfast_queue_oldest_due_seconds > 600
         for: 5m
         annotations: { summary: "{{ $labels.queue }} is over ten minutes behind" }
+      - alert: SteadfastDestinationDisabled
+        expr: steadfast_destinations{state="disabled"} > min_over_time(steadfast_destinations{state="disabled"}[1h])
+        annotations: { summary: "A destination has been disabled in the last hour" }
+      - alert: SteadfastDestinationUnsigned
+        expr: steadfast_destinations_missing_secret > 0
+        annotations: { summary: "A destination has no secret; give it one, or mark it as unsigned" }
       - alert: SteadfastSinkStalled
         expr: steadfast_sink_stalled == 1 or (steadfast_sink_stalled unless steadfast_sink_lag)
         for: 5m

@@ -120,6 +120,23 @@ tests:
             exp_annotations: { summary: "hooks is over ten minutes behind" }
   - interval: 1m
     input_series:
+      - { series: 'steadfast_destinations{state="disabled"}', values: 2x10 3x70 }
+      - { series: steadfast_destinations_missing_secret, values: 0 0 1 }
+    alert_rule_test:
+      - { eval_time: 10m, alertname: SteadfastDestinationDisabled }
+      - eval_time: 12m
+        alertname: SteadfastDestinationDisabled
+        exp_alerts:
+          - exp_labels: { state: disabled }
+            exp_annotations: { summary: "A destination has been disabled in the last hour" }
+      - { eval_time: 75m, alertname: SteadfastDestinationDisabled }
+      - { eval_time: 1m, alertname: SteadfastDestinationUnsigned }
+      - eval_time: 2m
+        alertname: SteadfastDestinationUnsigned
+        exp_alerts:
+          - exp_annotations: { summary: "A destination has no secret; give it one, or mark it as unsigned" }
+  - interval: 1m
+    input_series:
       - { series: 'steadfast_sink_stalled{sink="vitals"}', values: 0x25 }
       - { series: 'steadfast_sink_lag{sink="vitals"}', values: 0x10 stale }
     alert_rule_test:

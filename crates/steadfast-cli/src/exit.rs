@@ -22,6 +22,12 @@ impl Exit {
         Self { code: 1, message: message.to_string() }
     }
 
+    /// An error of the queue, which is the caller's if what it gave was wrong.
+    pub(crate) fn of_queue(error: steadfast_queue::Error) -> Self {
+        use steadfast_queue::Error::{NotFound, Store, Unchanged};
+        if matches!(error, Store(_) | NotFound(_) | Unchanged(_)) { Self::failure(error) } else { Self::usage(error) }
+    }
+
     pub(crate) fn is_usage(&self) -> bool {
         self.code == 2
     }

@@ -7,15 +7,31 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use steadfast::Key;
 use steadfast_queue::internal::MAX_PAYLOAD;
-use steadfast_queue::{Error, Filter, Job, Operator, Queue, State};
+use steadfast_queue::{Filter, Job, Operator, Queue};
 
 use crate::config::flag;
 use crate::exit::Exit;
-use crate::job_json;
-use crate::output::{records, say, say_json};
+use crate::job_action::{self, JobAction};
+use crate::job_filter::JobFilter;
+use crate::json;
+use crate::output::{self, fields, records, remark, say, say_json};
 use crate::store_flags::StoreFlags;
 
-const COLUMNS: &[&str] = &["id", "state", "attempt_count", "status", "destination", "url", "created_at", "reason"];
+const COLUMNS: &[&str] = &[
+    "id",
+    "state",
+    "key",
+    "event_type",
+    "destination",
+    "url",
+    "attempt_count",
+    "status",
+    "created_at",
+    "due_at",
+    "why",
+];
+const QUEUE_COLUMNS: &[&str] =
+    &["queue", "waiting", "running", "done", "dead", "held_back", "oldest_due_seconds", "paused", "declared"];
 
 #[derive(Args)]
 pub(crate) struct Flags {
@@ -37,11 +53,14 @@ enum Action {
     #[command(after_help = "Example:\n  steadfast jobs list hooks --state dead")]
     List {
         queue: Option<String>,
-        /// Only those that are waiting, running, done or dead
-        #[arg(long, value_parser = flag::<State>, requires = "queue")]
-        state: Option<State>,
         #[command(flatten)]
-        which: Which,
+        filter: JobFilter,
+        /// Only those with this id or status, or with this text in a key, their destination or their event type
+        #[arg(long, value_name = "TEXT", requires = "queue")]
+        search: Option<String>,
+        /// Begin with the newest
+        #[arg(long, requires = "queue")]
+        newest_first: bool,
         /// The most jobs to show
         #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
         limit: u32,
@@ -52,32 +71,26 @@ enum Action {
     /// Show one job with its attempts
     #[command(after_help = "Example:\n  steadfast jobs show 42")]
     Show { id: i64 },
-    /// Make dead jobs wait again, under the same ids and keys
-    #[command(after_help = "Example:\n  steadfast jobs redrive hooks --status 404 --dry-run")]
+    /// Send jobs now, under the same ids and keys
+    ///
+    /// It takes the dead jobs. With --destination it also takes those in a backoff, and with --id or --key any that waits.
+    /// Jobs that are done are sent again only with --state done.
+    #[command(after_help = "Example:\n  steadfast jobs redrive hooks --status 404 --dry-run\n  \
+        steadfast jobs redrive hooks --destination acme\n  \
+        steadfast jobs redrive hooks --destination acme --state done --since 24h")]
     Redrive {
-        queue: String,
         #[command(flatten)]
-        which: Which,
+        chosen: Chosen,
         /// Send them under new keys, so that a receiver that stored its refusal runs them again
         #[arg(long)]
         new_key: bool,
-        /// Only count them
-        #[arg(long)]
-        dry_run: bool,
     },
-    /// Delete jobs for good
+    /// Delete waiting jobs, so that they are not sent
+    #[command(after_help = "Example:\n  steadfast jobs cancel hooks --key reminder-42")]
+    Cancel(Chosen),
+    /// Delete jobs for good: the dead, unless --state, --id or --key says otherwise
     #[command(after_help = "Example:\n  steadfast jobs purge hooks --id 42")]
-    Purge {
-        queue: String,
-        /// Those that are waiting, done or dead
-        #[arg(long, default_value = "dead", value_parser = flag::<State>)]
-        state: State,
-        #[command(flatten)]
-        which: Which,
-        /// Only count them
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Purge(Chosen),
     /// Stop sending a queue's jobs, in every process
     #[command(after_help = "Example:\n  steadfast jobs pause hooks")]
     Pause { queue: String },
@@ -87,16 +100,13 @@ enum Action {
 }
 
 #[derive(Args)]
-struct Which {
-    /// Only this job
-    #[arg(long, requires = "queue")]
-    id: Option<i64>,
-    /// Only those for this destination
-    #[arg(long, value_name = "NAME", requires = "queue")]
-    destination: Option<String>,
-    /// Only those whose last attempt got this status
-    #[arg(long, requires = "queue")]
-    status: Option<u16>,
+struct Chosen {
+    queue: String,
+    #[command(flatten)]
+    filter: JobFilter,
+    /// Only count them
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(Args)]
@@ -113,6 +123,9 @@ struct NewJob {
     /// Send it to this destination
     #[arg(long, value_name = "NAME")]
     destination: Option<String>,
+    /// Make it an event, which goes to every destination that subscribes to this type
+    #[arg(long, value_name = "TYPE")]
+    event_type: Option<String>,
     /// An idempotency key: adding it again gives the first job
     #[arg(long)]
     key: Option<Key>,
@@ -124,114 +137,74 @@ struct NewJob {
     delay: Option<Duration>,
 }
 
-impl Which {
-    fn filter(self, state: Option<State>) -> Filter {
-        Filter::with(|it| {
-            (it.state, it.id, it.destination, it.status) = (state, self.id, self.destination, self.status)
-        })
-    }
-}
-
 pub(crate) async fn run(Flags { action, store: flags, json }: Flags) -> Result<(), Exit> {
     let declared = flags.config()?.map(|config| config.queues).unwrap_or_default();
-    let report = |value: Value, text: String| if json { say_json(&value) } else { say(text) };
-    if let Action::Add(job) = action {
-        let id = add(job, &declared, &flags).await?.to_string();
-        return report(json!({ "id": id }), id);
-    }
-    let operator = Operator::from(flags.open().await?);
-    let known = async |queue: String| match declared.iter().any(|it| it.name == queue)
-        || operator.counts().await?.contains_key(&queue)
-    {
-        true => Ok(queue),
-        false => Err(unknown(&queue)),
+    let report = |value: &Value, text: &str| if json { say_json(value) } else { say(text) };
+    let open = async || flags.open().await.map(Operator::from);
+    let open_for = async |queue: &str| {
+        let operator = open().await?;
+        let is_known = declared.iter().any(|it| it.name == queue) || operator.counts().await?.contains_key(queue);
+        if is_known { Ok(operator) } else { Err(unknown(queue)) }
     };
-    let changed = |verb: &str, count: usize, dry_run| {
-        report(
-            json!({ verb: count, "dry_run": dry_run }),
-            format!("{count} {}{verb}", if dry_run { "would be " } else { "" }),
-        )
+    let change = async |action: JobAction, Chosen { queue, filter, dry_run }| {
+        let outcome =
+            action.take(open_for(&queue).await?, &queue, &filter.into(), dry_run).await.map_err(Exit::of_queue)?;
+        outcome.changed.remark.iter().filter(|_| !json).for_each(remark);
+        let would = if outcome.dry_run { "would be " } else { "" };
+        report(&outcome.json(), &format!("{} {would}{}", outcome.changed.jobs, outcome.verb))
+    };
+    let set_paused = async |queue: &str, paused| {
+        let answer = job_action::set_paused(&open_for(queue).await?, queue, paused).await?;
+        report(&answer, if paused { "paused" } else { "resumed" })
     };
     match action {
-        Action::Add(_) => Ok(()),
-        Action::List { queue: None, .. } => {
-            let mut counts = operator.counts().await?;
-            for queue in &declared {
-                counts.entry(queue.name.clone()).or_default();
-            }
-            let row = |(name, counts): (&String, _)| {
-                let mut row = json!(counts);
-                (row["queue"], row["declared"]) =
-                    (json!(name), declared.iter().any(|queue| queue.name == *name).into());
-                row
-            };
-            let rows: Value = counts.iter().map(row).collect();
-            let columns = [
-                "queue",
-                "waiting",
-                "running",
-                "done",
-                "dead",
-                "held_back",
-                "oldest_due_seconds",
-                "paused",
-                "declared",
-            ];
-            report(json!({ "queues": rows }), records(&columns, &rows))
+        Action::Add(job) => {
+            let id = add(job, &declared, &flags).await?.to_string();
+            report(&json!({ "id": id }), &id)
         }
-        Action::List { queue: Some(queue), state, which, limit, after } => {
-            let page = job_json::page(&operator.list(&known(queue).await?, &which.filter(state), after, limit).await?);
-            report(page.clone(), crate::output::page(COLUMNS, &page, "jobs"))
+        Action::List { queue: None, .. } => {
+            let rows = count_all(&open().await?, &declared).await?;
+            report(&json!({ "queues": rows }), &records(QUEUE_COLUMNS, &rows))
+        }
+        Action::List { queue: Some(queue), filter, search, newest_first, limit, after } => {
+            let mut filter = Filter::from(filter);
+            (filter.search, filter.newest_first) = (search, newest_first);
+            let page = json::jobs(&open_for(&queue).await?.list(&queue, &filter, after, limit).await?);
+            report(&page, &output::page(&columns_in_use(&page["jobs"]), &page, "jobs"))
         }
         Action::Show { id } => {
-            let job = operator.job(id).await?.as_ref().map(job_json::details);
+            let job = open().await?.job(id).await?.as_ref().map(json::job_details);
             let job = job.ok_or(Exit::failure("there is no such job; a finished one is deleted after keep_done"))?;
-            let fields = job.as_object().into_iter().flatten().filter(|(name, _)| *name != "attempts");
-            let fields = records(
-                &["field", "value"],
-                &fields.map(|(field, value)| json!({ "field": field, "value": value })).collect(),
-            );
-            report(job.clone(), format!("{fields}\n\n{}", records(&["ended_at", "status", "answer"], &job["attempts"])))
+            let mut summary = job.clone();
+            let attempts = summary.as_object_mut().and_then(|fields| fields.remove("attempts")).unwrap_or_default();
+            report(&job, &format!("{}\n\n{}", fields(&summary), records(&["ended_at", "status", "answer"], &attempts)))
         }
-        Action::Redrive { queue, which, new_key, dry_run } => {
-            let dead = which.filter(Some(State::Dead));
-            changed("redriven", redrive(&operator, &known(queue).await?, &dead, new_key, dry_run).await?, dry_run)
-        }
-        Action::Purge { state: State::Running, .. } => {
-            Err(Exit::usage("a running job cannot be purged; pause its queue and let it end"))
-        }
-        Action::Purge { queue, state, which, dry_run } => {
-            let (queue, filter) = (known(queue).await?, which.filter(Some(state)));
-            let count =
-                if dry_run { operator.count(&queue, &filter).await } else { operator.purge(&queue, &filter).await };
-            changed("purged", count?, dry_run)
-        }
-        Action::Pause { ref queue } | Action::Resume { ref queue } => {
-            let paused = matches!(action, Action::Pause { .. });
-            let queue = known(queue.clone()).await?;
-            if paused {
-                operator.pause(&queue).await?
-            } else {
-                operator.resume(&queue).await?
-            }
-            report(json!({ "paused": paused }), if paused { "paused" } else { "resumed" }.into())
-        }
+        Action::Redrive { chosen, new_key } => change(JobAction::Redrive { new_key }, chosen).await,
+        Action::Cancel(chosen) => change(JobAction::Cancel, chosen).await,
+        Action::Purge(chosen) => change(JobAction::Purge, chosen).await,
+        Action::Pause { queue } => set_paused(&queue, true).await,
+        Action::Resume { queue } => set_paused(&queue, false).await,
     }
 }
 
-/// A redrive with the options that the command and the admin route share.
-pub(crate) async fn redrive(
-    operator: &Operator,
-    queue: &str,
-    dead: &Filter,
-    new_key: bool,
-    dry_run: bool,
-) -> Result<usize, Error> {
-    match (dry_run, new_key) {
-        (true, _) => operator.count(queue, dead).await,
-        (false, true) => operator.redrive_with_new_keys(queue, dead).await,
-        (false, false) => operator.redrive(queue, dead).await,
+/// A table is wide enough without the columns that none of its jobs has a value for.
+fn columns_in_use(jobs: &Value) -> Vec<&'static str> {
+    let jobs = jobs.as_array().map_or(&[][..], Vec::as_slice);
+    COLUMNS.iter().copied().filter(|&column| jobs.is_empty() || jobs.iter().any(|job| !job[column].is_null())).collect()
+}
+
+/// A row for each queue that has jobs or is declared.
+async fn count_all(operator: &Operator, declared: &[Queue]) -> Result<Value, Exit> {
+    let mut counts = operator.counts().await?;
+    for queue in declared {
+        counts.entry(queue.name.clone()).or_default();
     }
+    let row = |(name, counts): (&String, _)| {
+        let mut row = json!(counts);
+        (row["queue"], row["declared"]) = (json!(name), declared.iter().any(|queue| queue.name == *name).into());
+        row
+    };
+    Ok(counts.iter().map(row).collect())
 }
 
 fn unknown(queue: &str) -> Exit {
@@ -248,8 +221,6 @@ async fn add(new: NewJob, declared: &[Queue], flags: &StoreFlags) -> Result<i64,
     let job =
         new.ordering_key.into_iter().fold(new.destination.into_iter().fold(job, Job::destination), Job::ordering_key);
     let job = new.delay.into_iter().fold(new.key.into_iter().fold(job, Job::key), Job::delay);
-    job.add(&flags.settings()?.open().await?, queue).await.map_err(|error| match error {
-        Error::Store(error) => error.into(),
-        wrong => Exit::usage(wrong),
-    })
+    let job = new.event_type.into_iter().fold(job, Job::event_type);
+    job.add(&flags.settings()?.open().await?, queue).await.map_err(Exit::of_queue)
 }

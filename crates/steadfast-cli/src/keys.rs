@@ -1,12 +1,13 @@
 //! `steadfast keys`.
 
-use clap::{Args, Subcommand, ValueEnum};
-use serde_json::json;
-use steadfast_idempotency::internal::{Filter, Summary, list, release};
-use steadfast_store::internal::Store;
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use steadfast_idempotency::{KeyFilter, KeyState, Operator, OperatorError, StoreError};
 
+use crate::config::flag;
 use crate::exit::Exit;
-use crate::output::{dated, records, say, say_json};
+use crate::json;
+use crate::output::{records, say, say_json};
 use crate::store_flags::StoreFlags;
 
 const COLUMNS: &[&str] =
@@ -21,7 +22,7 @@ pub(crate) struct Flags {
     /// Only this caller's keys
     #[arg(long, global = true)]
     scope: Option<String>,
-    /// For show and release: the key that was sent to this service
+    /// Only the keys that were sent to this service
     #[arg(long, global = true)]
     namespace: Option<String>,
     /// Print JSON
@@ -34,9 +35,15 @@ enum Action {
     /// List keys, in order
     #[command(after_help = "Example:\n  steadfast keys list --state unknown")]
     List {
-        /// Only the keys in this state
-        #[arg(long, ignore_case = true)]
-        state: Option<State>,
+        /// Only those that are running, done or unknown
+        #[arg(long, value_parser = flag::<KeyState>)]
+        state: Option<KeyState>,
+        /// Only those whose stored answer has this status
+        #[arg(long)]
+        status: Option<u16>,
+        /// Only those with this text in their key, scope or request
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
         /// The most keys to show
         #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=100_000))]
         limit: u32,
@@ -57,43 +64,24 @@ enum Action {
     },
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum State {
-    Running,
-    Done,
-    Unknown,
-}
-
 pub(crate) async fn run(Flags { action, store, scope, namespace, json }: Flags) -> Result<(), Exit> {
-    let (store, scope) = (store.open().await?, scope.as_deref());
+    let operator = Operator::from(store.open().await?);
+    let find = async |key: &str| operator.find(key, scope.as_deref(), namespace.as_deref()).await.map_err(with_flags);
     match action {
-        Action::List { state, limit, after } => {
-            let filter = state.map_or(Filter::All, |state| match state {
-                State::Running => Filter::Running,
-                State::Done => Filter::Done,
-                State::Unknown => Filter::Unknown,
-            });
-            let after = std::array::from_fn(|index| after.get(index).map_or("", String::as_str));
-            let mut keys = list(&store, filter, scope, after, limit + 1).await?;
-            let more = keys.drain(keys.len().min(limit as usize)..).count() > 0;
-            match (json, more) {
-                (true, _) => say_json(&json!({ "keys": dated(&keys), "more": more })),
-                (false, true) => say(records(COLUMNS, &dated(&keys)) + "\nThere are more: use --after, or --limit."),
-                (false, false) => say(records(COLUMNS, &dated(&keys))),
-            }
+        Action::List { state, status, search, limit, after } => {
+            let mut filter = KeyFilter::default();
+            (filter.scope, filter.namespace) = (scope.clone(), namespace.clone());
+            (filter.state, filter.status, filter.search) = (state, status, search);
+            let page = page(&operator, &filter, &after.try_into().unwrap_or_default(), limit).await?;
+            let more = if page["more"] == true { "\nThere are more: use --after, or --limit." } else { "" };
+            if json { say_json(&page) } else { say(records(COLUMNS, &page["keys"]) + more) }
         }
         Action::Show { key } => {
-            let found = find(&store, &key, scope, namespace).await?;
-            if json { say_json(&dated(&found)) } else { say(records(COLUMNS, &dated(&[found]))) }
+            let found = json::key(&find(&key).await?);
+            if json { say_json(&found) } else { say(records(COLUMNS, &json!([found]))) }
         }
         Action::Release { key, force } => {
-            let found = find(&store, &key, scope, namespace).await?;
-            if !release(&store, [&found.key, &found.scope, &found.namespace], force).await? {
-                let state = found.state;
-                return Err(Exit::failure(format!(
-                    "the key is {state}, so a release could make its request run twice; --force does it anyway"
-                )));
-            }
+            operator.release(&find(&key).await?, force).await.map_err(with_flags)?;
             if json {
                 say_json(&json!({ "released": 1 }))
             } else {
@@ -103,14 +91,25 @@ pub(crate) async fn run(Flags { action, store, scope, namespace, json }: Flags) 
     }
 }
 
-async fn find(store: &Store, key: &str, scope: Option<&str>, namespace: Option<String>) -> Result<Summary, Exit> {
-    let mut found = list(store, Filter::Named(key), scope, [""; 3], 1000).await?;
-    found.retain(|it| namespace.as_ref().is_none_or(|namespace| it.namespace == *namespace));
-    match (found.pop(), found.is_empty()) {
-        (Some(only), true) => Ok(only),
-        (Some(_), false) => {
-            Err(Exit::usage("this key has been used more than once; choose with --scope or --namespace"))
-        }
-        (None, _) => Err(Exit::failure("there is no such key; it may have expired or been released")),
+/// Names the flag that gets past an error.
+fn with_flags(error: OperatorError) -> Exit {
+    match error {
+        OperatorError::Ambiguous => Exit::usage(format!("{error}, with --scope or --namespace")),
+        OperatorError::NotUnknown(_) => Exit::failure(format!("{error}: add --force")),
+        other => other.into(),
     }
+}
+
+/// One page after the given key, scope and namespace. Its `next` is the last of its own, as JSON.
+pub(crate) async fn page(
+    operator: &Operator,
+    filter: &KeyFilter,
+    after: &[String; 3],
+    limit: u32,
+) -> Result<Value, StoreError> {
+    let mut keys = operator.list(filter, after.each_ref().map(String::as_str), limit + 1).await?;
+    let more = keys.len() > limit as usize;
+    keys.truncate(limit as usize);
+    let next = keys.last().filter(|_| more).map(|last| json!([last.key, last.scope, last.namespace]).to_string());
+    Ok(json!({ "keys": Value::from_iter(keys.iter().map(json::key)), "more": more, "next": next }))
 }

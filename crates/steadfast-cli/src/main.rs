@@ -5,11 +5,14 @@ mod admin_client;
 mod check;
 mod config;
 mod demo;
+mod destination_action;
 mod destinations;
 mod exit;
 mod init;
-mod job_json;
+mod job_action;
+mod job_filter;
 mod jobs;
+mod json;
 mod keys;
 mod log;
 mod migrate;
@@ -87,12 +90,12 @@ enum Command {
     /// Create or upgrade the store's tables, or print the SQL
     #[command(after_help = "Example:\n  steadfast migrate --print > steadfast.sql")]
     Migrate(migrate::Flags),
-    /// Add, look at, redrive, purge and pause the jobs of the queues
+    /// Add, look at, redrive, cancel, purge and pause the jobs of the queues
     #[command(after_help = "Example:\n  steadfast jobs list hooks --state dead")]
     Jobs(Box<jobs::Flags>),
-    /// Manage named receivers, each with its own URL and secrets
+    /// Manage named receivers, each with its own URL, secrets and events
     #[command(after_help = "Example:\n  steadfast destinations set acme --url https://acme.example/hook")]
-    Destinations(destinations::Flags),
+    Destinations(Box<destinations::Flags>),
     /// Look at idempotency keys, and release those whose outcome is unknown
     #[command(after_help = "Example:\n  steadfast keys list --state unknown")]
     Keys(keys::Flags),
@@ -153,7 +156,7 @@ fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Check { file, json, sample } => check::report(&Config::load_to_run(&file.path())?, json, sample),
         Command::Migrate(flags) => runtime::block_on(migrate::run(flags)),
         Command::Jobs(flags) => runtime::block_on(jobs::run(*flags)),
-        Command::Destinations(flags) => runtime::block_on(destinations::run(flags)),
+        Command::Destinations(flags) => runtime::block_on(destinations::run(*flags)),
         Command::Keys(flags) => runtime::block_on(keys::run(flags)),
         Command::Sinks(flags) => runtime::block_on(sinks::run(flags)),
         Command::Demo(flags) => runtime::block_on(demo::run(flags)),

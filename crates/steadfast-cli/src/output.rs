@@ -78,6 +78,8 @@ pub(crate) fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
         Value::String(text) => text.clone(),
+        Value::Array(items) if items.is_empty() => "-".into(),
+        Value::Array(items) if items.iter().all(Value::is_string) => Vec::from_iter(items.iter().map(cell)).join(","),
         other => other.to_string(),
     }
 }
@@ -94,8 +96,16 @@ pub(crate) fn records(columns: &[&str], records: &Value) -> String {
     )
 }
 
+/// One record, with a line for each field.
+pub(crate) fn fields(record: &Value) -> String {
+    table(
+        &["field", "value"],
+        record.as_object().into_iter().flatten().map(|(name, value)| vec![name.clone(), cell(value)]),
+    )
+}
+
 /// The records under `name` in one page of a list, and the way to the next page.
 pub(crate) fn page(columns: &[&str], page: &Value, name: &str) -> String {
-    let more = page["next"].as_str().map(|id| format!("\nThere are more: use --after {id}"));
+    let more = page["next"].as_str().map(|id| format!("\nThere are more: use --after {}", inert(id)));
     records(columns, &page[name]) + &more.unwrap_or_default()
 }

@@ -138,8 +138,8 @@ impl Flags {
         policy.hold.take_if(|hold| hold.duration.is_zero());
         policy.validate().map_err(wrong)?;
         let rules = Rules::with(|rules| {
-            set(&mut rules.retry_on, self.retry_on.map(|statuses| statuses.0));
-            set(&mut rules.refused_on, self.refused_on.map(|statuses| statuses.0));
+            set(&mut rules.retry_on, self.retry_on.map(|statuses| Statuses::of_all(&[statuses])));
+            set(&mut rules.refused_on, self.refused_on.map(|statuses| Statuses::of_all(&[statuses])));
             set(&mut rules.retry_writes, self.retry_writes);
             set(&mut rules.replay_limit, self.replay_limit.map(|size| size.0));
             rules.grpc_idempotent = self.grpc_idempotent;

@@ -53,6 +53,7 @@ pub use counters::Snapshot;
 pub use keys::{Keys, OnceError};
 #[cfg(feature = "axum")]
 pub use layer::{Idempotency, Idempotent};
+pub use operator::{KeyFilter, KeyState, KeySummary, Operator, OperatorError};
 pub use refusal::Refusal;
 pub use settings::{Scope, Settings};
 pub use steadfast::Key;
@@ -64,7 +65,7 @@ pub use tx::Tx;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::front::Front;
-    pub use crate::operator::{Filter, Held, Summary, held, list, release};
+    pub use crate::operator::{Held, held};
     pub use crate::records::{CLAIM, COMPLETE};
     pub use crate::request::Reading;
 }

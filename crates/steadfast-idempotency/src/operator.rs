@@ -1,16 +1,23 @@
 //! What an operator can see of the keys, and do to them. No answer's headers or body are shown.
 
-use serde::Serialize;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use sqlx::Pool;
 use steadfast_store::internal::{Row, Sql, Store};
-use steadfast_store::{Error, args, sql};
+use steadfast_store::{Database, Error, args, sql};
 
 macro_rules! listing {
     ($($condition:tt)+) => {
         sql!(
-            "SELECT key, scope, namespace, request, status, created_at, expires_at, CAST(length(body) AS BIGINT) AS bytes,
-                    CASE WHEN held_until IS NULL THEN 'done' WHEN held_until >" now "THEN 'running' ELSE 'unknown' END AS state
-             FROM steadfast_keys WHERE" $($condition)+ "AND ($1 IS NULL OR scope = $1) AND (key, scope, namespace) > ($2, $3, $4)
-             ORDER BY key, scope, namespace LIMIT $5"
+            "SELECT * FROM (
+                 SELECT key, scope, namespace, request, status, created_at, expires_at, CAST(length(body) AS BIGINT) AS bytes,
+                        CASE WHEN held_until IS NULL THEN 'done' WHEN held_until >" now "THEN 'running' ELSE 'unknown' END AS state
+                 FROM steadfast_keys WHERE" $($condition)+ ") AS listed
+             WHERE (key, scope, namespace) > ($1, $2, $3) AND ($4 IS NULL OR key = $4) AND ($5 IS NULL OR scope = $5)
+               AND ($6 IS NULL OR namespace = $6) AND ($7 IS NULL OR state = $7) AND ($8 IS NULL OR status = $8)
+               AND ($9 IS NULL OR" ["instr", "strpos"] "(lower(key || ' ' || scope || ' ' || coalesce(request, '')), lower($9)) > 0)
+             ORDER BY key, scope, namespace LIMIT $10"
         )
     };
 }
@@ -20,7 +27,8 @@ const ALL: Sql = listing!("(expires_at IS NULL OR expires_at >" now ")");
 const DONE: Sql = listing!(["+", ""] "expires_at >" now);
 const RUNNING: Sql = listing!("held_until >" now "AND held_until <" now "* 100");
 const UNKNOWN: Sql = listing!("held_until >= 0 AND held_until <=" now);
-const NAMED: Sql = listing!("key = $2 AND (expires_at IS NULL OR expires_at >" now ")");
+const NAMED: Sql = listing!("key = $4 AND (expires_at IS NULL OR expires_at >" now ")");
+const MAX_PAGE: u32 = 100_001;
 
 const HELD: Sql = sql!(
     "SELECT count(*) AS held, count(CASE WHEN held_until <=" now "THEN 1 END) AS unknown
@@ -28,24 +36,51 @@ const HELD: Sql = sql!(
 );
 const RELEASE: Sql = sql!("DELETE FROM steadfast_keys WHERE key = $1 AND scope = $2 AND namespace = $3 AND ($4 = 1 OR held_until <=" now ") RETURNING 1");
 
-/// Which keys to list.
-#[derive(Clone, Copy, Debug)]
-pub enum Filter<'a> {
-    /// All that have not expired.
-    All,
-    /// Those with a result.
-    Done,
-    /// Those whose request is under way.
+/// What is known of a key's request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum KeyState {
+    /// It is under way.
     Running,
-    /// Those whose outcome is unknown.
+    /// It has a result.
+    Done,
+    /// Its answer was lost, so it may or may not have taken effect.
     Unknown,
-    /// This key, in any scope.
-    Named(&'a str),
+}
+
+impl KeyState {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// Chooses among the keys. The default takes all that have not expired.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct KeyFilter {
+    /// Only this key.
+    pub key: Option<String>,
+    /// Only this caller's.
+    pub scope: Option<String>,
+    /// Only those that were sent to this service.
+    pub namespace: Option<String>,
+    /// Only those in this state.
+    pub state: Option<KeyState>,
+    /// Only those whose stored answer has this status.
+    pub status: Option<u16>,
+    /// Only those with this text in their key, scope or request, in any letter case.
+    pub search: Option<String>,
 }
 
 /// One key.
-#[derive(Debug, Serialize)]
-pub struct Summary {
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeySummary {
     /// The caller's key.
     pub key: String,
     /// Whose it is.
@@ -54,16 +89,109 @@ pub struct Summary {
     pub namespace: String,
     /// The method and the path.
     pub request: Option<String>,
-    /// `running`, `done` or `unknown`.
-    pub state: String,
+    /// Its state.
+    pub state: KeyState,
     /// The stored answer's status.
     pub status: Option<i64>,
     /// The stored answer's size.
     pub bytes: Option<i64>,
-    /// In Unix milliseconds.
-    pub created_at: i64,
-    /// In Unix milliseconds.
-    pub expires_at: Option<i64>,
+    /// When its request arrived.
+    pub created_at: SystemTime,
+    /// When it is forgotten, if it is done.
+    pub expires_at: Option<SystemTime>,
+}
+
+/// A key could not be found or released.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OperatorError {
+    /// No key matches.
+    #[error("there is no such key; it may have expired or been released")]
+    NotFound,
+    /// More than one key matches.
+    #[error("this key has been used more than once; choose by its scope or its namespace")]
+    Ambiguous,
+    /// The key's outcome is not unknown.
+    #[error("the key is {}, so a release could make its request run twice; force does it anyway", .0.as_str())]
+    NotUnknown(KeyState),
+    /// The database failed.
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+/// Lists and releases the keys of a store, as `steadfast keys` does.
+#[derive(Clone, Debug)]
+pub struct Operator(Store);
+
+#[doc(hidden)]
+impl From<Store> for Operator {
+    fn from(store: Store) -> Self {
+        Self(store)
+    }
+}
+
+impl Operator {
+    /// An operator for the keys in this database, whose tables must be current: see [`migrate`](crate::migrate).
+    pub fn new<DB: Database>(pool: Pool<DB>) -> Self {
+        Self(DB::store(pool))
+    }
+
+    /// Up to `limit` keys in order, after the given key, scope and namespace. Those are empty for the first page.
+    pub async fn list(&self, filter: &KeyFilter, after: [&str; 3], limit: u32) -> Result<Vec<KeySummary>, Error> {
+        let KeyFilter { key, scope, namespace, state, status, search } = filter;
+        let statement = match state {
+            _ if key.is_some() => NAMED,
+            None => ALL,
+            Some(KeyState::Done) => DONE,
+            Some(KeyState::Running) => RUNNING,
+            Some(KeyState::Unknown) => UNKNOWN,
+        };
+        let mut arguments = args![after[0], after[1], after[2], key.as_ref(), scope.as_ref(), namespace.as_ref()];
+        arguments.extend(args![state.map(KeyState::as_str), *status, search.as_ref(), limit.min(MAX_PAGE)]);
+        self.0.read(statement, arguments).await?.iter().map(summary).collect()
+    }
+
+    /// One key. Its scope and its namespace are needed only if it has been used more than once.
+    pub async fn find(
+        &self,
+        key: &str,
+        scope: Option<&str>,
+        namespace: Option<&str>,
+    ) -> Result<KeySummary, OperatorError> {
+        let (scope, namespace) = (scope.map(Into::into), namespace.map(Into::into));
+        let filter = KeyFilter { key: Some(key.into()), scope, namespace, ..KeyFilter::default() };
+        let mut found = self.list(&filter, [""; 3], 2).await?;
+        let last = found.pop().ok_or(OperatorError::NotFound)?;
+        if found.is_empty() { Ok(last) } else { Err(OperatorError::Ambiguous) }
+    }
+
+    /// Frees a key whose outcome is unknown, or with `force` any key, so that its next request runs.
+    pub async fn release(&self, key: &KeySummary, force: bool) -> Result<(), OperatorError> {
+        if self.0.write(RELEASE, args![&key.key, &key.scope, &key.namespace, force]).await?.is_empty() {
+            let as_it_is = self.find(&key.key, Some(&key.scope), Some(&key.namespace)).await?;
+            return Err(OperatorError::NotUnknown(as_it_is.state));
+        }
+        Ok(())
+    }
+}
+
+fn summary(row: &Row) -> Result<KeySummary, Error> {
+    let time = |millis: i64| SystemTime::UNIX_EPOCH + Duration::from_millis(millis.try_into().unwrap_or(0));
+    let state: String = row.get("state")?;
+    Ok(KeySummary {
+        key: row.get("key")?,
+        scope: row.get("scope")?,
+        namespace: row.get("namespace")?,
+        request: row.get("request")?,
+        state: [KeyState::Running, KeyState::Done]
+            .into_iter()
+            .find(|it| it.as_str() == state)
+            .unwrap_or(KeyState::Unknown),
+        status: row.get("status")?,
+        bytes: row.get("bytes")?,
+        created_at: time(row.get("created_at")?),
+        expires_at: row.get::<Option<i64>>("expires_at")?.map(time),
+    })
 }
 
 /// The keys that have no result.
@@ -75,45 +203,9 @@ pub struct Held {
     pub unknown: i64,
 }
 
-/// Keys in order, after the given key, scope and namespace.
-pub async fn list(
-    store: &Store,
-    filter: Filter<'_>,
-    scope: Option<&str>,
-    after: [&str; 3],
-    limit: u32,
-) -> Result<Vec<Summary>, Error> {
-    let (sql, after) = match filter {
-        Filter::All => (ALL, after),
-        Filter::Done => (DONE, after),
-        Filter::Running => (RUNNING, after),
-        Filter::Unknown => (UNKNOWN, after),
-        Filter::Named(key) => (NAMED, [key, "", ""]),
-    };
-    let summary = |row: &Row| {
-        Ok(Summary {
-            key: row.get("key")?,
-            scope: row.get("scope")?,
-            namespace: row.get("namespace")?,
-            request: row.get("request")?,
-            state: row.get("state")?,
-            status: row.get("status")?,
-            bytes: row.get("bytes")?,
-            created_at: row.get("created_at")?,
-            expires_at: row.get("expires_at")?,
-        })
-    };
-    store.read(sql, args![scope, after[0], after[1], after[2], limit]).await?.iter().map(summary).collect()
-}
-
 /// Counts the keys that have no result.
 pub async fn held(store: &Store) -> Result<Held, Error> {
     let rows = store.read(HELD, args![]).await?;
     let count = |name| rows.first().map_or(Ok(0), |row| row.get::<i64>(name));
     Ok(Held { running: count("held")? - count("unknown")?, unknown: count("unknown")? })
-}
-
-/// Frees a key whose outcome is unknown, or with `force` any key. Says whether it did.
-pub async fn release(store: &Store, [key, scope, namespace]: [&str; 3], force: bool) -> Result<bool, Error> {
-    Ok(!store.write(RELEASE, args![key, scope, namespace, force]).await?.is_empty())
 }

@@ -20,7 +20,7 @@ mod servers;
 use std::time::Duration;
 
 pub use brokers::Brokers;
-pub use browser::Browser;
+pub use browser::{Browser, Engine};
 pub use certificates::Authority;
 pub use client::{Answered, Client, Timed, get, load, post, raw, timed_load};
 pub use collector::Collector;

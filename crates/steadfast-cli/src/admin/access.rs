@@ -72,7 +72,7 @@ pub(super) async fn guard(State(access): State<Arc<Access>>, request: Request, n
     if access.loopback && !host.is_none_or(is_local) {
         return refuse(403, "foreign_host", "call the admin listener as localhost or by its address");
     }
-    if access.token.is_some() && !OPEN_PATHS.contains(&path) {
+    if access.token.is_some() && !OPEN_PATHS.contains(&path) && !super::dashboard::is_script(path) {
         let mut response = match is_page {
             true => (StatusCode::UNAUTHORIZED, super::dashboard::page()).into_response(),
             false => refuse(401, "token_required", "send the admin_token as Authorization: Bearer TOKEN"),

@@ -1,32 +1,74 @@
-//! The admin route of the idempotency keys.
+//! The admin routes of the idempotency keys.
 
 use axum::extract::{Query, State};
-use axum::routing::post;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::json;
+use steadfast_idempotency::{KeyFilter, KeyState, Operator, OperatorError};
 
-use super::refused::{Answer, Options, Refused, Shared};
+use super::refused::{Answer, Options, Refused, Shared, page_size, store_of};
 use super::state::AdminState;
+use crate::config::optional_flag;
+use crate::keys;
 
 pub(super) fn routes() -> Router<AdminState> {
-    Router::new().route("/v1/keys/release", post(release))
+    Router::new().route("/v1/keys", get(list)).route("/v1/keys/release", post(release))
+}
+
+impl From<OperatorError> for Refused {
+    fn from(error: OperatorError) -> Self {
+        match error {
+            OperatorError::Store(error) => error.into(),
+            OperatorError::Ambiguous => Self::query(error.to_string()),
+            _ => Self::new(404, "key_not_held", error.to_string()),
+        }
+    }
+}
+
+/// The key, scope and namespace that a page's `next` stands for.
+pub(super) fn read_cursor(after: Option<&str>) -> Result<[String; 3], Refused> {
+    let cursor = after.filter(|after| !after.is_empty()).map(serde_json::from_str).transpose();
+    cursor.map(Option::unwrap_or_default).map_err(|_| Refused::query("after must be the next of an earlier page"))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Named {
-    key: String,
-    scope: String,
-    namespace: String,
+struct Page {
+    key: Option<String>,
+    scope: Option<String>,
+    namespace: Option<String>,
+    #[serde(default, deserialize_with = "optional_flag")]
+    state: Option<KeyState>,
+    status: Option<u16>,
+    search: Option<String>,
+    after: Option<String>,
+    limit: Option<u32>,
 }
 
-async fn release(State(snapshot): Shared, options: Options<Named>) -> Answer {
-    let Query(Named { key, scope, namespace }) = options?;
-    if let Some(store) = &snapshot.store
-        && steadfast_idempotency::internal::release(store, [&key, &scope, &namespace], false).await?
-    {
-        return Ok(Json(json!({ "released": 1 })));
-    }
-    Err(Refused::new(404, "key_not_held", "there is no such key whose outcome is unknown"))
+async fn list(State(snapshot): Shared, options: Options<Page>) -> Answer {
+    let (operator, Query(page)) = (Operator::from(store_of(&snapshot)?), options?);
+    let mut filter = KeyFilter::default();
+    (filter.key, filter.scope, filter.namespace) = (page.key, page.scope, page.namespace);
+    (filter.state, filter.status, filter.search) = (page.state, page.status, page.search);
+    Ok(Json(keys::page(&operator, &filter, &read_cursor(page.after.as_deref())?, page_size(page.limit)?).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Release {
+    key: String,
+    scope: Option<String>,
+    namespace: Option<String>,
+    #[serde(default)]
+    force: bool,
+}
+
+async fn release(State(snapshot): Shared, options: Options<Release>) -> Answer {
+    let Query(Release { key, scope, namespace, force }) = options?;
+    let operator = Operator::from(snapshot.store.clone().ok_or(OperatorError::NotFound)?);
+    operator.release(&operator.find(&key, scope.as_deref(), namespace.as_deref()).await?, force).await?;
+    Ok(Json(
+        json!({ "released": 1, "message": format!("The key {key} was released, so its next request is forwarded.") }),
+    ))
 }

@@ -34,6 +34,15 @@ fn write_store(page: &mut Metrics, status: &Status) {
     for (state, count) in held {
         page.gauge("keys_held", "Keys in the store that have no result", &[("state", state)], count as f64);
     }
+    if let Some(it) = status.destinations {
+        for (state, count) in
+            [("active", it.active), ("failing", it.failing), ("paused", it.paused), ("disabled", it.disabled)]
+        {
+            page.gauge("destinations", "Destinations in the store", &[("state", state)], count as f64);
+        }
+        let help = "Destinations that have no secret, and are not marked as unsigned";
+        page.gauge("destinations_missing_secret", help, &[], it.missing_secret as f64);
+    }
     for (queue, &waiting) in &status.undeclared_queues {
         let help = "Jobs that wait in a queue that this process does not declare";
         page.gauge("undeclared_jobs", help, &[("queue", queue)], waiting as f64);

@@ -3,6 +3,7 @@
 mod access;
 mod calls;
 mod dashboard;
+mod destinations;
 mod history;
 mod keys;
 mod lifecycle;
@@ -12,6 +13,8 @@ mod refused;
 mod sinks;
 mod state;
 mod status;
+mod trouble;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -43,6 +46,7 @@ pub(crate) fn serve(
         .merge(lifecycle::routes())
         .merge(calls::routes())
         .merge(queues::routes())
+        .merge(destinations::routes())
         .merge(sinks::routes())
         .merge(keys::routes())
         .merge(dashboard::routes())
@@ -50,7 +54,8 @@ pub(crate) fn serve(
         .layer(middleware::from_fn_with_state(Arc::new(Access::new(settings, file)), access::guard))
         .with_state(state.clone());
     async move {
-        tokio::join!(steadfast_proxy::serve_local(acceptor, app, connections), state.history.record(&state.overview));
+        let (overview, serving) = (&state.overview, steadfast_proxy::serve_local(acceptor, app, connections));
+        tokio::join!(serving, state.history.record(overview), state.watch.record(overview));
     }
 }
 

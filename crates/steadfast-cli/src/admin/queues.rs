@@ -2,52 +2,49 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, HeaderName, StatusCode};
+use axum::http::{HeaderMap, HeaderName, StatusCode, Uri};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use steadfast_http::internal::{End, Failure, Problem, buffer, idempotency_key, text};
 use steadfast_queue::internal::{Handle, MAX_PAYLOAD};
-use steadfast_queue::{Error, Filter, Job, Operator, State as JobState};
+use steadfast_queue::{Error, Filter, Job, JobDetails, Operator};
 
-use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
+use super::refused::{
+    Answer, Named, Options, Refused, Shared, name_in, page_size, require_no_body, split_query, store_of,
+};
 use super::state::AdminState;
 use super::status::Queue;
 use crate::config::flag;
-use crate::job_json;
+use crate::job_action::{self, JobAction};
+use crate::job_filter::JobFilter;
+use crate::json;
 use crate::overview::Snapshot;
 
 const UPLOAD_TIME: std::time::Duration = std::time::Duration::from_secs(30);
 
+pub(super) type JobId = Result<Path<i64>, PathRejection>;
+
 pub(super) fn routes() -> Router<AdminState> {
+    let changing = |action| move |snapshot, name, uri, body| change(snapshot, name, uri, body, action);
     Router::new()
         .route("/v1/queues/{queue}", get(counts))
-        .route("/v1/queues/{queue}/jobs", get(list).post(add))
-        .route("/v1/queues/{queue}/redrive", post(redrive))
+        .route("/v1/queues/{queue}/jobs", get(list).post(add).delete(changing(JobAction::Cancel)))
+        .route("/v1/queues/{queue}/redrive", post(changing(JobAction::Redrive { new_key: false })))
+        .route("/v1/queues/{queue}/cancel", post(changing(JobAction::Cancel)))
+        .route("/v1/queues/{queue}/purge", post(changing(JobAction::Purge)))
         .route("/v1/queues/{queue}/pause", post(|snapshot, name| pause(snapshot, name, true)))
         .route("/v1/queues/{queue}/resume", post(|snapshot, name| pause(snapshot, name, false)))
-        .route("/v1/jobs/{id}", get(show))
+        .route("/v1/jobs/{id}", get(show).delete(cancel))
 }
 
-impl From<Error> for Refused {
-    fn from(error: Error) -> Self {
-        let (status, name) = match error {
-            Error::Store(error) => return error.into(),
-            Error::TooLarge => (413, "body_too_large"),
-            Error::KeyReused => (422, "key_reused"),
-            _ => (400, "job_invalid"),
-        };
-        Self(Problem::new(status, name, error.to_string()))
-    }
-}
-
-fn declared(snapshot: &Snapshot, name: Named) -> Result<(&Arc<Handle>, Operator), Refused> {
-    let name = name.map(|Path(name)| name).unwrap_or_default();
+pub(super) fn declared(snapshot: &Snapshot, name: Named) -> Result<(&Arc<Handle>, Operator), Refused> {
+    let name = name_in(name);
     let found =
         snapshot.queues.iter().find(|handle| handle.queue.name == name).zip(snapshot.store.clone().map(Operator::from));
     found.ok_or_else(|| {
@@ -64,6 +61,7 @@ fn declared(snapshot: &Snapshot, name: Named) -> Result<(&Arc<Handle>, Operator)
 struct NewJob {
     url: Option<String>,
     destination: Option<String>,
+    event_type: Option<String>,
     ordering_key: Option<String>,
     delay: Option<String>,
 }
@@ -96,6 +94,7 @@ async fn add(
     let job = Job::new(&handle.queue.name, text(&headers, &CONTENT_TYPE).unwrap_or("application/json"), []);
     let job = given(options.url).into_iter().fold(job, Job::url);
     let job = given(options.destination).into_iter().fold(job, Job::destination);
+    let job = given(options.event_type).into_iter().fold(job, Job::event_type);
     let job = given(options.ordering_key).into_iter().fold(job, Job::ordering_key);
     let job = parent
         .into_iter()
@@ -109,66 +108,66 @@ async fn counts(State(snapshot): Shared, name: Named) -> Answer {
     Ok(Json(json!(Queue::of(handle, Some(counts)))))
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Page {
-    state: Option<JobState>,
-    destination: Option<String>,
-    status: Option<u16>,
-    after: Option<i64>,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Paging {
+    search: Option<String>,
+    newest_first: bool,
+    after: i64,
     limit: Option<u32>,
 }
 
-async fn list(State(snapshot): Shared, name: Named, options: Options<Page>) -> Answer {
-    let ((handle, operator), Query(Page { state, destination, status, after, limit })) =
-        (declared(&snapshot, name)?, options?);
-    let filter =
-        Filter::with(|filter| (filter.state, filter.destination, filter.status) = (state, destination, status));
-    let page = operator.list(&handle.queue.name, &filter, after.unwrap_or(0), page_size(limit)?).await?;
-    Ok(Json(job_json::page(&page)))
+async fn list(State(snapshot): Shared, name: Named, uri: Uri) -> Answer {
+    let (handle, operator) = declared(&snapshot, name)?;
+    let (paging, filter): (Paging, JobFilter) = split_query(&uri, &["search", "newest_first", "after", "limit"])?;
+    let mut filter = Filter::from(filter);
+    (filter.search, filter.newest_first) = (paging.search, paging.newest_first);
+    Ok(Json(json::jobs(&operator.list(&handle.queue.name, &filter, paging.after, page_size(paging.limit)?).await?)))
 }
 
-async fn show(State(snapshot): Shared, id: Result<Path<i64>, PathRejection>) -> Answer {
+pub(super) async fn find(snapshot: &Snapshot, id: JobId) -> Result<JobDetails, Refused> {
     let job = match (&snapshot.store, id) {
         (Some(store), Ok(Path(id))) => Operator::from(store.clone()).job(id).await?,
         _ => None,
     };
-    job.map(|job| Json(job_json::details(&job))).ok_or(Refused(Problem::new(
-        404,
-        "job_unknown",
-        "there is no such job; a finished one is deleted after keep_done",
-    )))
+    job.ok_or_else(|| {
+        Refused::new(404, "job_unknown", "there is no such job; a finished one is deleted after keep_done")
+    })
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Redrive {
-    id: Option<i64>,
-    destination: Option<String>,
-    status: Option<u16>,
-    #[serde(default)]
-    new_key: bool,
-    #[serde(default)]
+async fn show(State(snapshot): Shared, id: JobId) -> Answer {
+    Ok(Json(json::job_details(&find(&snapshot, id).await?)))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct DryRun {
     dry_run: bool,
 }
 
-async fn redrive(State(snapshot): Shared, name: Named, options: Options<Redrive>, body: axum::body::Bytes) -> Answer {
-    let ((handle, operator), Query(Redrive { id, destination, status, new_key, dry_run })) =
-        (declared(&snapshot, name)?, options?);
+async fn cancel(State(snapshot): Shared, id: JobId, options: Options<DryRun>) -> Answer {
+    let (job, Query(DryRun { dry_run })) = (find(&snapshot, id).await?.summary, options?);
+    Ok(Json(JobAction::Cancel.take(store_of(&snapshot)?.into(), &job.queue, &job.id.into(), dry_run).await?.json()))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manner {
+    dry_run: bool,
+    new_key: bool,
+}
+
+async fn change(State(snapshot): Shared, name: Named, uri: Uri, body: Bytes, action: JobAction) -> Answer {
+    let (handle, operator) = declared(&snapshot, name)?;
+    let is_redrive = matches!(action, JobAction::Redrive { .. });
+    let (manner, filter): (Manner, JobFilter) =
+        split_query(&uri, if is_redrive { &["dry_run", "new_key"] } else { &["dry_run"] })?;
     require_no_body(&body)?;
-    let mut dead = Filter::from(JobState::Dead);
-    (dead.id, dead.destination, dead.status) = (id, destination, status);
-    let count = crate::jobs::redrive(&operator, &handle.queue.name, &dead, new_key, dry_run).await?;
-    Ok(Json(json!({ "redriven": count, "dry_run": dry_run })))
+    let action = if is_redrive { JobAction::Redrive { new_key: manner.new_key } } else { action };
+    Ok(Json(action.take(operator, &handle.queue.name, &filter.into(), manner.dry_run).await?.json()))
 }
 
 async fn pause(State(snapshot): Shared, name: Named, paused: bool) -> Answer {
     let (handle, operator) = declared(&snapshot, name)?;
-    let queue = &handle.queue.name;
-    if paused {
-        operator.pause(queue).await?
-    } else {
-        operator.resume(queue).await?
-    }
-    Ok(Json(json!({ "paused": paused })))
+    Ok(Json(job_action::set_paused(&operator, &handle.queue.name, paused).await?))
 }

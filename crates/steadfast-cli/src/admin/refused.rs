@@ -6,9 +6,12 @@ use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, State};
+use axum::http::Uri;
 use axum::response::{IntoResponse, Response};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use steadfast_http::internal::Problem;
+use steadfast_store::internal::Store;
 
 use crate::overview::Snapshot;
 
@@ -50,8 +53,26 @@ impl From<steadfast_store::Error> for Refused {
                 "outcome_unknown",
                 "the store did not answer the commit, so its outcome is unknown; repeat an enqueue only with the same Idempotency-Key",
             ),
+            _ if error.is_about_the_data() => Self::query("the request has text that the store cannot hold"),
             _ => Self::new(503, "store_unavailable", "the store is unavailable or full; try again"),
         }
+    }
+}
+
+impl From<steadfast_queue::Error> for Refused {
+    fn from(error: steadfast_queue::Error) -> Self {
+        use steadfast_queue::Error;
+        let (status, name) = match error {
+            Error::Store(error) => return error.into(),
+            Error::TooLarge => (413, "body_too_large"),
+            Error::KeyReused => (422, "key_reused"),
+            Error::NotFound(_) => (404, "not_found"),
+            Error::Unchanged(_) => (409, "job_unchanged"),
+            Error::InvalidDestination(_) => (400, "destination_invalid"),
+            Error::InvalidSetting(_) => (400, "query_invalid"),
+            _ => (400, "job_invalid"),
+        };
+        Self::new(status, name, error.to_string())
     }
 }
 
@@ -59,6 +80,29 @@ impl From<QueryRejection> for Refused {
     fn from(rejection: QueryRejection) -> Self {
         Self::query(rejection.body_text())
     }
+}
+
+/// A name that cannot be read is one that nothing has.
+pub(super) fn name_in(path: Named) -> String {
+    path.map(|Path(name)| name).unwrap_or_default()
+}
+
+pub(super) fn store_of(snapshot: &Snapshot) -> Result<Store, Refused> {
+    let missing = || Refused::new(404, "store_unknown", "this process has no store; declare a queue, keys or a sink");
+    snapshot.store.clone().ok_or_else(missing)
+}
+
+/// Reads a query as two groups of options: those named in `first`, and the rest.
+pub(super) fn split_query<First: DeserializeOwned, Rest: DeserializeOwned>(
+    uri: &Uri,
+    first: &[&str],
+) -> Result<(First, Rest), Refused> {
+    let is_first = |pair: &&str| first.contains(&pair.split('=').next().unwrap_or_default());
+    let (first, rest): (Vec<_>, Vec<_>) = uri.query().unwrap_or_default().split('&').partition(is_first);
+    let as_uri = |pairs: Vec<&str>| {
+        format!("/?{}", pairs.join("&")).parse::<Uri>().map_err(|_| Refused::query("the query cannot be read"))
+    };
+    Ok((Query::try_from_uri(&as_uri(first)?)?.0, Query::try_from_uri(&as_uri(rest)?)?.0))
 }
 
 pub(super) fn page_size(limit: Option<u32>) -> Result<u32, Refused> {

@@ -1,14 +1,14 @@
 //! The admin routes of the sinks.
 
 use axum::body::Bytes;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::json;
 use steadfast_kafka::internal::Sink;
 
-use super::refused::{Answer, Named, Options, Refused, Shared, page_size, require_no_body};
+use super::refused::{Answer, Named, Options, Refused, Shared, name_in, page_size, require_no_body};
 use super::state::AdminState;
 use crate::output::dated;
 use crate::overview::Snapshot;
@@ -21,7 +21,7 @@ pub(super) fn routes() -> Router<AdminState> {
 }
 
 fn declared(snapshot: &Snapshot, name: Named) -> Result<&Sink, Refused> {
-    let name = name.map(|Path(name)| name).unwrap_or_default();
+    let name = name_in(name);
     let found = snapshot.sinks.iter().find(|sink| sink.settings.consumer.name == name).map(|sink| &**sink);
     found.ok_or_else(|| {
         Refused::new(404, "sink_unknown", format!("there is no sink {name:.64}; declare it in the config file"))
@@ -58,5 +58,9 @@ async fn redrive(State(snapshot): Shared, name: Named, options: Options<Redrive>
     let (sink, Query(Redrive { id, dry_run }), ()) = (declared(&snapshot, name)?, options?, require_no_body(&body)?);
     let done =
         sink.redrive(id, dry_run).await.map_err(|error| Refused::new(503, "sink_unavailable", error.to_string()))?;
-    Ok(Json(json!(done)))
+    let (mut answer, name) = (json!(done), &sink.settings.consumer.name);
+    let (redriven, still_dead, were) = (done.redriven, done.still_dead, if dry_run { "would be" } else { "were" });
+    answer["message"] =
+        format!("Of the dead messages of {name}, {redriven} {were} redriven, and {still_dead} failed again.").into();
+    Ok(Json(answer))
 }

@@ -6,18 +6,20 @@ use axum::extract::FromRef;
 
 use super::history::History;
 use super::status::{Latest, Status};
+use super::watch::Watch;
 use crate::overview::{Overview, Snapshot};
 
 #[derive(Clone)]
 pub(crate) struct AdminState {
     pub(crate) overview: Arc<Overview>,
     pub(super) history: Arc<History>,
+    pub(super) watch: Arc<Watch>,
     latest: Arc<Latest>,
 }
 
 impl AdminState {
     pub(crate) fn new(overview: Arc<Overview>) -> Self {
-        Self { overview, history: Arc::default(), latest: Arc::default() }
+        Self { overview, history: Arc::default(), watch: Arc::default(), latest: Arc::default() }
     }
 
     pub(super) async fn status(&self) -> Arc<Status> {

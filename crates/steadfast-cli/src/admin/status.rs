@@ -9,7 +9,7 @@ use serde::Serialize;
 use steadfast_idempotency::internal::{Held, held};
 use steadfast_proxy::Route;
 use steadfast_queue::internal::Handle;
-use steadfast_queue::{Counts, Operator};
+use steadfast_queue::{Counts, DestinationCounts, Operator};
 
 use crate::overview::{Overview, Reloads, Snapshot};
 
@@ -35,6 +35,7 @@ pub(super) struct Status {
     pub(super) held_keys: Option<Held>,
     pub(super) queues: Vec<Queue>,
     pub(super) undeclared_queues: BTreeMap<String, i64>,
+    pub(super) destinations: Option<DestinationCounts>,
     pub(super) sinks: Vec<Sink>,
 }
 
@@ -72,6 +73,7 @@ pub(super) struct Queue {
     attempts: BTreeMap<&'static str, u64>,
     open_breakers: Vec<String>,
     problems: BTreeMap<String, String>,
+    last_error: Option<String>,
 }
 
 impl Queue {
@@ -84,6 +86,7 @@ impl Queue {
             attempts: attempts.into_iter().filter(|&(_, count)| count > 0).collect(),
             open_breakers: snapshot.open_breakers.clone(),
             problems: snapshot.problems.clone(),
+            last_error: snapshot.last_error.clone(),
             snapshot,
         }
     }
@@ -224,11 +227,14 @@ impl Status {
             held_keys: None,
             queues: Vec::new(),
             undeclared_queues: BTreeMap::new(),
+            destinations: None,
             sinks: futures_util::future::join_all(snapshot.sinks.iter().map(Sink::of)).await,
         };
         if let Some(store) = &snapshot.store {
             let operator = Operator::from(store.clone());
-            let (refusal, held, counts) = tokio::join!(store.problem(), held(store), operator.counts());
+            let (refusal, held, counts, destinations) =
+                tokio::join!(store.problem(), held(store), operator.counts(), operator.destinations().counts());
+            status.destinations = destinations.ok();
             let problem = refusal
                 .or(held.as_ref().err().map(ToString::to_string))
                 .or(counts.as_ref().err().map(ToString::to_string));

@@ -29,7 +29,7 @@ use self::source::Source;
 pub(crate) use self::source::{Place, Placed};
 pub(crate) use self::store::StoreSettings;
 use self::table::Table;
-pub(crate) use self::value::{Rate, Size, Statuses, flag};
+pub(crate) use self::value::{FromText, OrNone, Rate, Size, Statuses, flag, optional_flag};
 use crate::exit::Exit;
 
 pub(crate) const DEFAULT_FILE: &str = "steadfast.toml";

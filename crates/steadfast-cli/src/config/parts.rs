@@ -52,7 +52,7 @@ pub(super) fn read_backoff(table: &mut Table<'_>, backoff: &mut Backoff) -> Resu
 
 pub(super) fn read_statuses(table: &mut Table<'_>, key: &'static str, statuses: &mut Vec<u16>) -> Result<(), Exit> {
     if let Some(groups) = table.list::<Statuses>(key)? {
-        *statuses = groups.into_iter().flat_map(|group| group.0).collect();
+        *statuses = Statuses::of_all(&groups);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use steadfast_queue::Queue;
 
 use super::parts::{read_backoff, read_statuses, read_tls};
 use super::table::Table;
-use super::value::Rate;
+use super::value::{OrNone, Rate};
 use crate::exit::Exit;
 
 pub(super) fn read(name: &str, mut table: Table<'_>) -> Result<Queue, Exit> {
@@ -17,10 +17,12 @@ pub(super) fn read(name: &str, mut table: Table<'_>) -> Result<Queue, Exit> {
     read_statuses(&mut table, "retry_on", &mut queue.retry_on)?;
     table.set("on_unknown", &mut queue.on_unknown)?;
     table.set("concurrency", &mut queue.concurrency)?;
-    queue.rate = table.get("rate")?.map(|Rate(count, per)| (count, per));
+    queue.rate = table.get("rate")?.map(Rate::into);
     table.set("lease", &mut queue.lease)?;
     queue.headers = table.pairs("headers")?;
     queue.secrets = table.list("secret")?.unwrap_or_default();
+    table.set("require_secret", &mut queue.require_secret)?;
+    queue.disable_after = table.get("disable_after")?.map_or(queue.disable_after, |OrNone(limit)| limit);
     table.set("allow_private", &mut queue.allow_private)?;
     table.set("keep_done", &mut queue.keep_done)?;
     queue.tls = read_tls(&mut table)?.unwrap_or_default();

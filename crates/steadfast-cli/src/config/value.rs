@@ -1,14 +1,16 @@
 //! How each kind of value is spelt, in the file and in flags alike.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use serde::de::{Deserialize, Deserializer, Error as _};
 use steadfast::internal::GuardSize;
 use steadfast::{HedgeAfter, Jitter, Trip};
 use steadfast_http::RetryWrites;
+use steadfast_idempotency::KeyState;
 use steadfast_kafka::internal::{OnCollision, OnTombstone, Reading, Source};
 use steadfast_proxy::{HostName, LoggedCalls, Origin, PathPrefix, Protocol};
-use steadfast_queue::{OnUnknown, State};
+use steadfast_queue::{DestinationState, OnUnknown, State};
 
 const LONGEST: Duration = Duration::from_secs(3660 * 24 * 3600);
 
@@ -20,6 +22,24 @@ pub(crate) trait FromText: Sized {
 /// Parses a flag's value.
 pub(crate) fn flag<T: FromText>(text: &str) -> Result<T, String> {
     T::from_text(text.trim()).map_err(|problem| format!("it {problem}"))
+}
+
+/// Reads an optional field of a query as a flag's value is read.
+pub(crate) fn optional_flag<'de, T: FromText, D: Deserializer<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    flag(&String::deserialize(field)?).map(Some).map_err(D::Error::custom)
+}
+
+/// A value that can be turned off.
+#[derive(Clone, Copy)]
+pub(crate) struct OrNone<T>(pub(crate) Option<T>);
+
+impl<T: FromText> FromText for OrNone<T> {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "none" | "false" | "off" | "never" => Ok(Self(None)),
+            _ => T::from_text(text).map(|value| Self(Some(value))).map_err(|problem| format!("{problem}, or \"none\"")),
+        }
+    }
 }
 
 impl FromText for String {
@@ -70,6 +90,19 @@ impl FromText for Duration {
     }
 }
 
+impl FromText for SystemTime {
+    /// A time with no offset is in UTC, as all that steadfast prints are.
+    fn from_text(text: &str) -> Result<Self, String> {
+        let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+        let written = text.parse::<jiff::Timestamp>().ok().or_else(in_utc).and_then(|it| Self::try_from(it).ok());
+        let ago =
+            || Self::now().checked_sub(Duration::from_text(text.to_lowercase().trim_end_matches("ago").trim()).ok()?);
+        written
+            .or_else(ago)
+            .ok_or_else(|| "is not a time; write it as 2026-03-01, 2026-03-01T09:00:00Z, or 24h for so long ago".into())
+    }
+}
+
 impl FromText for HedgeAfter {
     fn from_text(text: &str) -> Result<Self, String> {
         let percentile = text.strip_prefix(['p', 'P']).and_then(|number| number.trim().parse().ok());
@@ -87,6 +120,12 @@ impl FromText for http::HeaderName {
 /// So many in so long.
 #[derive(Clone, Copy)]
 pub(crate) struct Rate(pub(crate) u32, pub(crate) Duration);
+
+impl From<Rate> for (u32, Duration) {
+    fn from(Rate(count, per): Rate) -> Self {
+        (count, per)
+    }
+}
 
 impl FromText for Rate {
     fn from_text(text: &str) -> Result<Self, String> {
@@ -143,23 +182,35 @@ impl FromText for steadfast_idempotency::Scope {
     }
 }
 
-/// HTTP statuses, each a number or a class such as `5xx`.
-#[derive(Clone)]
-pub(crate) struct Statuses(pub(crate) Vec<u16>);
+/// HTTP statuses, each a number or a class such as `5xx`. Those with a `!` in front are left out, wherever they stand.
+#[derive(Clone, Default)]
+pub(crate) struct Statuses {
+    listed: Vec<u16>,
+    left_out: Vec<u16>,
+}
+
+impl Statuses {
+    pub(crate) fn of_all(groups: &[Self]) -> Vec<u16> {
+        let is_kept = |status: &u16| groups.iter().all(|group| !group.left_out.contains(status));
+        groups.iter().flat_map(|group| &group.listed).copied().filter(is_kept).collect()
+    }
+}
 
 impl FromText for Statuses {
     fn from_text(text: &str) -> Result<Self, String> {
-        let mut statuses = Vec::new();
+        let mut all = Self::default();
         for item in text.to_lowercase().split([',', ' ']).filter(|item| !item.is_empty()) {
-            match item {
+            let statuses = if item.starts_with('!') { &mut all.left_out } else { &mut all.listed };
+            match item.strip_prefix('!').unwrap_or(item) {
+                "3xx" => statuses.extend(300..400),
                 "4xx" => statuses.extend(400..500),
                 "5xx" => statuses.extend(500..600),
-                _ => {
-                    statuses.push(item.parse().map_err(|_| "has something that is not a status; write 503 or \"5xx\"")?)
-                }
+                number => statuses.push(
+                    number.parse().map_err(|_| "has something that is not a status; write 503, \"5xx\" or \"!501\"")?,
+                ),
             }
         }
-        Ok(Self(statuses))
+        Ok(all)
     }
 }
 
@@ -180,7 +231,12 @@ words! {
     Jitter { "full" => Self::Full, "decorrelated" => Self::Decorrelated }
     LoggedCalls { "off" => Self::Off, "troubled" => Self::Troubled, "all" => Self::All, "false" => Self::Off, "true" => Self::All }
     OnUnknown { "retry" => Self::Retry, "dead" => Self::Dead }
-    State { "waiting" => Self::Waiting, "running" => Self::Running, "done" => Self::Done, "dead" => Self::Dead }
+    State {
+        "waiting" => Self::Waiting, "running" => Self::Running, "done" => Self::Done, "dead" => Self::Dead,
+        "fanned_out" => Self::FannedOut
+    }
+    DestinationState { "active" => Self::Active, "failing" => Self::Failing, "paused" => Self::Paused, "disabled" => Self::Disabled }
+    KeyState { "running" => Self::Running, "done" => Self::Done, "unknown" => Self::Unknown }
     OnCollision { "update" => Self::Update, "keep" => Self::Keep, "replace" => Self::Replace }
     OnTombstone { "ignore" => Self::Ignore, "delete" => Self::Delete }
     Reading {
@@ -196,6 +252,23 @@ words! {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_moment_reads_as_people_write_it() {
+        let nine = SystemTime::UNIX_EPOCH + Duration::from_secs(1_772_355_600);
+        for text in
+            ["2026-03-01T09:00:00Z", "2026-03-01 09:00", "2026-03-01t10:00:00+01:00", "2026-03-01 09:00:00.000+00"]
+        {
+            assert_eq!(SystemTime::from_text(text), Ok(nine), "{text}");
+        }
+        assert_eq!(SystemTime::from_text("2026-03-01"), Ok(nine - Duration::from_secs(9 * 3600)));
+        for text in ["24h", "1 day ago"] {
+            assert_eq!(SystemTime::from_text(text).unwrap().elapsed().unwrap().as_secs() / 3600, 24, "{text}");
+        }
+        for text in ["03/01/2026", "2026-02-30", "", "soon", "1772355600"] {
+            assert!(SystemTime::from_text(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn durations_and_sizes_read_as_people_write_them() {

@@ -52,6 +52,7 @@ async fn it_shows_a_hold_and_a_breaker_opening_and_mends_a_job_and_a_key_by_keyb
     assert_eq!(browser.run(is_drawn).await, true);
 
     post(&steadfast.admin("/v1/queues/hooks/jobs"), &[("authorization", "Bearer s3cret")], HOSTILE).await;
+    browser.press("#job-1 summary", "\n").await;
     browser.shows("#job-1 pre", HOSTILE).await;
     browser.shows("#job-1 td", HOSTILE).await;
     assert_eq!(
@@ -64,12 +65,12 @@ async fn it_shows_a_hold_and_a_breaker_opening_and_mends_a_job_and_a_key_by_keyb
         .await;
     for (press, then) in [("pause", "Resume"), ("resume", "Pause")] {
         browser.press(&format!("[data-post$={press}]"), "\n").await;
-        browser.shows("#queue-hooks button", then).await;
+        browser.shows("#queue-hooks button[aria-disabled=false]", then).await;
     }
 
     post(&(steadfast.listener("inbound.front") + "/lost"), &[("idempotency-key", "a&b=\"<i>+%"), KEYED[1]], "").await;
-    browser.shows("#keys td", "a&b=\"<i>+%").await;
-    browser.press("#keys button", "\n").await;
+    browser.shows("#keys dd", "a&b=\"<i>+%").await;
+    browser.press("#keys li button", "\n").await;
     browser.confirm().await;
     until("it is released", async || db.number("SELECT count(*) FROM steadfast_keys").await == 0).await;
 }

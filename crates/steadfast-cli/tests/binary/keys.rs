@@ -190,3 +190,34 @@ async fn a_store_that_cannot_be_used_is_named_and_left_untouched() {
     assert_refused(&keyed(""), ":5: idempotency.scope is missing").await;
     assert_refused(&keyed("scope = 'Authorization'"), ":6: idempotency.scope is a credential").await;
 }
+
+on_both!(keys_are_listed_filtered_and_released_over_http);
+
+async fn keys_are_listed_filtered_and_released_over_http(db: Db) {
+    let service = Server::start(|seen| match seen.uri.path() {
+        "/lost" => Reply::reset(),
+        path => Reply::status(path[1..].parse().unwrap()),
+    });
+    let front = Folder::new().serve(&config(&db, &service.url, "", "")).await;
+    for (key, scope, path) in [("a", "7", "201"), ("b", "7", "500"), ("c", "7", "lost"), ("c", "8", "lost")] {
+        post(&format!("{}/{path}", front.url), &[("idempotency-key", key), ("x-account-id", scope)], "").await;
+    }
+    let list = async |query: &[(&str, &str)]| {
+        let page = get(reqwest::Url::parse_with_params(&front.admin("/v1/keys"), query).unwrap().as_str()).await.json();
+        let names = page["keys"].as_array().unwrap().iter().flat_map(|it| [it["key"].as_str(), it["scope"].as_str()]);
+        (String::from_iter(names.flatten()), page["next"].as_str().map(String::from))
+    };
+    for (name, value, expected) in
+        [("state", "unknown", "c7c8"), ("status", "500", "b7"), ("search", "/LOST", "c7c8"), ("scope", "8", "c8")]
+    {
+        assert_eq!(list(&[(name, value)]).await, (expected.into(), None), "{name}");
+    }
+    let (first, next) = list(&[("limit", "3")]).await;
+    assert_eq!([first, list(&[("after", &next.unwrap())]).await.0], ["a7b7c7", "c8"]);
+    for (query, status) in
+        [("key=c", 400), ("key=a", 404), ("key=z", 404), ("key=c&scope=8", 200), ("key=a&force=true", 200)]
+    {
+        assert_eq!(post(&front.admin(&format!("/v1/keys/release?{query}")), &[], "").await.status, status, "{query}");
+    }
+    assert_eq!(list(&[]).await.0, "b7c7");
+}

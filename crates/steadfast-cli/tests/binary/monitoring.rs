@@ -39,7 +39,8 @@ async fn the_watched_demo_has_every_part_and_gives_data_to_every_alert_and_grafa
     prometheus.arg(format!("--web.listen-address={}", address.socket_address()));
     let _prometheus = prometheus.current_dir(folder.path("")).kill_on_drop(true).spawn().unwrap();
 
-    let parts = ["Dead jobs", "Outcome unknown", "Oldest dead messages", "Oldest collisions", "attempt 2"];
+    let parts =
+        ["has 1 dead job", "keyed request is unknown", "Oldest dead messages", "Oldest collisions", "attempt 2"];
     until("all has gone wrong", async || {
         tokio::time::sleep(ms(500)).await;
         let (live, metrics) = (get(&format!("{url}dashboard")).await, get(&format!("{url}metrics")).await);

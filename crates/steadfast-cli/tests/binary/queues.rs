@@ -152,7 +152,7 @@ async fn a_destination_has_its_own_url_secret_and_pause(db: Db) {
         async |args: &[&str]| assert_eq!(folder.run(&[&["destinations"], args].concat()).await.code, 0, "{args:?}");
     run(&["set", "a", "--url", &format!("{}/old", server.url), "--secret", "whsec_BBBB", "--header", "X-Tenant: a"])
         .await;
-    run(&["set", "b", "--url", &format!("{}/b?s3cret", server.url)]).await;
+    run(&["set", "b", "--url", &format!("{}/b?s3cret", server.url), "--unsigned"]).await;
     run(&["pause", "a"]).await;
     add(&worker, "?destination=a", &[], "{}").await;
     // A job goes to the destination that it has when it is sent.

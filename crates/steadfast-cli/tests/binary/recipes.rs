@@ -3,7 +3,9 @@
 use steadfast_testkit::*;
 
 use crate::docs::block;
-use crate::process::{Folder, Steadfast, output_of, python};
+use crate::job_actions::{listed, run};
+use crate::process::{Folder, Steadfast, in_repository, output_of, python};
+use crate::queues::until_there_are;
 
 async fn cook(host: &str, service: &Server, more: (&str, &str)) -> Steadfast {
     let recipe = block("recipes.md", "toml", host).replace(more.0, more.1).replace(host, &service.url);
@@ -94,6 +96,57 @@ async fn a_paid_order_sends_a_signed_webhook() {
     until("it is delivered", async || service.count() == 1).await;
     assert_eq!(service.seen()[0].body, r#"{"paid": 42}"#);
     assert!(service.headers("webhook-signature")[0].starts_with("v1,"));
+}
+
+#[tokio::test]
+async fn an_application_that_reads_and_then_writes_never_finds_sqlite_locked() {
+    let (service, db) = (Server::statuses(&[200]), Db::sqlite());
+    let _hooks = cook("https://partner.example", &service, ("sqlite://shop.db", &db.url)).await;
+    let mut application = db.session("PRAGMA busy_timeout = 60000; CREATE TABLE orders (id INTEGER, state TEXT)").await;
+    let recipe = block("recipes.md", "sql", "steadfast_outbox");
+    let (reading, writing) = recipe.split_at(recipe.find("UPDATE").unwrap());
+    for _ in 0..100 {
+        application.execute(reading).await;
+        tokio::time::sleep(ms(3)).await;
+        application.execute(writing).await;
+        tokio::time::sleep(ms(10)).await;
+    }
+    until("all are delivered", async || service.count() == 100).await;
+}
+
+#[tokio::test]
+async fn a_customers_webhook_is_retried_after_every_answer_but_410() {
+    let (customer, db, folder) = (Server::statuses(&[200, 302, 400, 404, 422, 410]), Db::sqlite(), Folder::new());
+    let recipe = block("webhooks.md", "toml", "retry_on").replace("sqlite://shop.db", &db.url);
+    let worker = folder.serve(&format!("{recipe}allow_private = true\nbackoff.base = '1ms'")).await;
+    for line in block("webhooks.md", "sh", "destinations set").replace("https://acme.example", &customer.url).lines() {
+        let (code, text) = run(&folder, &line.replace("steadfast ", "").replace('\'', "")).await;
+        assert_eq!(code, 0, "{line}: {text}");
+    }
+    db.execute(&block("webhooks.md", "sql", "INSERT")).await;
+    until_there_are(&worker, "dead", 1).await;
+    assert_eq!(customer.count(), 6);
+}
+
+#[tokio::test]
+async fn the_everyday_tasks_work_as_the_manual_writes_them() {
+    let (customer, db, folder) = (Server::statuses(&[200]), Db::sqlite(), Folder::new());
+    let worker = folder.serve(&crate::queues::config(&db, &customer.url, "")).await;
+    let keys = ["WEBHOOK_ID", "a", "b", "c", "reminder-42", "reminder-43", "d"];
+    for key in keys {
+        run(&folder, &format!("jobs add hooks {{}} --key {key} --delay 1h")).await;
+    }
+    db.execute(&block("jobs.md", "sql", "DELETE")).await;
+    assert_eq!(listed(&worker, "search=reminder", "due_at").await, ["2030-03-01T09:00:00Z"]);
+    let page = std::fs::read_to_string(in_repository("docs/jobs.md")).unwrap();
+    let commands = Vec::from_iter(page.split('`').filter_map(|code| code.strip_prefix("steadfast ")));
+    assert!(commands.len() > 5);
+    for command in commands {
+        db.execute("INSERT OR REPLACE INTO steadfast_outbox (id, queue, run_at) VALUES (7, 'hooks', '2999-01-01')")
+            .await;
+        let (code, text) = run(&folder, command).await;
+        assert_eq!(code, 0, "{command}: {text}");
+    }
 }
 
 #[tokio::test]

@@ -1,0 +1,103 @@
+//! Watches the system whether or not anyone is looking, so that the dashboard can say since when something is wrong.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use steadfast::{BreakerState, Stop};
+use steadfast_proxy::Route;
+
+use super::trouble::{Detector, Tally, Trouble};
+use crate::overview::Overview;
+
+/// A route's failed calls are lost, while a queue's failed attempts are made again.
+const SHARE_OF_CALLS: f64 = 0.05;
+const SHARE_OF_ATTEMPTS: f64 = 0.2;
+const ASK_STORE_EVERY: Duration = Duration::from_secs(5);
+
+/// Everything is known by the id of its card on the dashboard, such as `queue-hooks`.
+#[derive(Default)]
+pub(super) struct Watch {
+    detectors: Mutex<HashMap<String, Detector>>,
+    /// The components and sinks that are down, and a reload that has failed.
+    faults: Mutex<HashMap<String, SystemTime>>,
+    store_away_since: Mutex<Option<SystemTime>>,
+}
+
+pub(super) fn card_of(route: &Route) -> String {
+    format!("{}-{}", if route.guard().is_some() { "inbound" } else { "outbound" }, route.name())
+}
+
+impl Watch {
+    /// This never ends.
+    pub(super) async fn record(&self, overview: &Overview) {
+        let reading = async {
+            loop {
+                self.read_counters(overview, SystemTime::now());
+                self.read_faults(overview, SystemTime::now());
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        tokio::join!(reading, self.keep_asking_the_store(overview));
+    }
+
+    fn read_counters(&self, overview: &Overview, now: SystemTime) {
+        let (snapshot, mut detectors) = (overview.snapshot(), self.detectors.lock());
+        let mut earlier = std::mem::take(&mut *detectors);
+        let mut read = |card: String, total, share, is_blocked, is_retried_later| {
+            let detector = earlier.remove(&card).unwrap_or_default();
+            detectors.entry(card).or_insert(detector).read(total, share, is_blocked, is_retried_later, now);
+        };
+        for (route, _) in &snapshot.routes {
+            let calls = route.snapshot();
+            // An answer such as a 404 is the upstream doing its job.
+            let lost: u64 = calls.stops().filter(|(stop, _)| *stop != Stop::Permanent).map(|(_, count)| count).sum();
+            let guard = route.guard().map(steadfast_http::Guard::snapshot);
+            let rejected = guard.map_or(0, |guard| guard.busy + guard.overloaded + guard.expired);
+            let total = Tally { all: calls.calls + rejected, failed: lost + calls.cancelled + rejected };
+            let is_open = calls.endpoints.iter().any(|endpoint| endpoint.breaker != BreakerState::Closed);
+            read(card_of(route), total, SHARE_OF_CALLS, is_open, false);
+        }
+        for handle in &snapshot.queues {
+            let attempts = handle.snapshot();
+            let failed = attempts.retried + attempts.dead;
+            let total = Tally { all: attempts.done + failed, failed };
+            read(format!("queue-{}", handle.queue.name), total, SHARE_OF_ATTEMPTS, !attempts.problems.is_empty(), true);
+        }
+    }
+
+    fn read_faults(&self, overview: &Overview, now: SystemTime) {
+        let (snapshot, components) = (overview.snapshot(), overview.components.read().clone());
+        let components = components.iter().filter(|it| it.problem.lock().is_some()).map(|it| it.name.clone());
+        let sinks = snapshot.sinks.iter().filter(|sink| sink.live().problem.is_some());
+        let sinks = sinks.map(|sink| format!("sink-{}", sink.settings.consumer.name));
+        let reload = overview.reloads.lock().error.is_some().then(|| "reload".into());
+        let mut faults = self.faults.lock();
+        let with_start = |name: String| (name.clone(), faults.get(&name).copied().unwrap_or(now));
+        *faults = components.chain(sinks).chain(reload).map(with_start).collect();
+    }
+
+    async fn keep_asking_the_store(&self, overview: &Overview) {
+        loop {
+            tokio::time::sleep(ASK_STORE_EVERY).await;
+            let (asked, store) = (SystemTime::now(), overview.snapshot().store.clone());
+            let Some(store) = store else { continue };
+            let is_away = store.read(steadfast_store::sql!("SELECT 1"), Vec::new()).await.is_err();
+            let mut since = self.store_away_since.lock();
+            *since = is_away.then(|| since.unwrap_or(asked));
+        }
+    }
+
+    pub(super) fn trouble(&self, card: &str) -> Option<Trouble> {
+        self.detectors.lock().get(card)?.trouble()
+    }
+
+    /// For a component's name, a sink's card or `reload`.
+    pub(super) fn faulty_since(&self, name: &str) -> Option<SystemTime> {
+        self.faults.lock().get(name).copied()
+    }
+
+    pub(super) fn store_away_since(&self) -> Option<SystemTime> {
+        *self.store_away_since.lock()
+    }
+}
