@@ -80,7 +80,7 @@ fn with_secret(done: &str, saved: Saved) -> Value {
 
 /// What whoever has just changed a destination would not expect of it.
 async fn warning(destinations: Destinations<'_>, name: &str) -> Option<String> {
-    let found = destinations.get(name).await.ok()?;
+    let found = destinations.without_job_counts().get(name).await.ok()?;
     let warnings = [
         (found.secrets == 0, " It has no secret, so its requests are not signed."),
         (found.state == DestinationState::Paused, " It is paused until it is resumed."),

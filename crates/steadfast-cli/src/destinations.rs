@@ -122,7 +122,7 @@ impl Settings {
             // A variable that is still exported from an earlier command must not replace this destination's secret.
             let is_only_change =
                 change.url.is_none() && change.events.is_none() && change.headers.is_none() && change.rate.is_none();
-            match destinations.get(name).await {
+            match destinations.without_job_counts().get(name).await {
                 Ok(_) if !is_only_change => {
                     remark(format!("{SECRET_VARIABLE} is not used, and the secret stays as it is"))
                 }

@@ -17,6 +17,7 @@ macro_rules! listing {
              WHERE (key, scope, namespace) > ($1, $2, $3) AND ($4 IS NULL OR key = $4) AND ($5 IS NULL OR scope = $5)
                AND ($6 IS NULL OR namespace = $6) AND ($7 IS NULL OR state = $7) AND ($8 IS NULL OR status = $8)
                AND ($9 IS NULL OR" ["instr", "strpos"] "(lower(key || ' ' || scope || ' ' || coalesce(request, '')), lower($9)) > 0)
+               AND key >= $11 AND key < $12
              ORDER BY key, scope, namespace LIMIT $10"
         )
     };
@@ -28,6 +29,10 @@ const DONE: Sql = listing!(["+", ""] "expires_at >" now);
 const RUNNING: Sql = listing!("held_until >" now "AND held_until <" now "* 100");
 const UNKNOWN: Sql = listing!("held_until >= 0 AND held_until <=" now);
 const NAMED: Sql = listing!("key = $4 AND (expires_at IS NULL OR expires_at >" now ")");
+/// A rare status or text is searched for in windows of keys, so that no statement runs for long.
+const WINDOW_END: Sql = sql!("SELECT key FROM steadfast_keys WHERE key > $1 ORDER BY key LIMIT 1 OFFSET 50000");
+/// Every key sorts before this.
+const LAST_KEY: &str = "\x7f";
 const MAX_PAGE: u32 = 100_001;
 
 const HELD: Sql = sql!(
@@ -146,9 +151,23 @@ impl Operator {
             Some(KeyState::Running) => RUNNING,
             Some(KeyState::Unknown) => UNKNOWN,
         };
-        let mut arguments = args![after[0], after[1], after[2], key.as_ref(), scope.as_ref(), namespace.as_ref()];
-        arguments.extend(args![state.map(KeyState::as_str), *status, search.as_ref(), limit.min(MAX_PAGE)]);
-        self.0.read(statement, arguments).await?.iter().map(summary).collect()
+        // The other statements have an index that holds few keys.
+        let is_windowed = key.is_none() && matches!(state, None | Some(KeyState::Done));
+        let (limit, mut found, mut next_window) = (limit.min(MAX_PAGE) as usize, Vec::new(), Some(after[0].to_owned()));
+        while let Some(start) = next_window.filter(|_| found.len() < limit) {
+            let end = if is_windowed { self.0.read(WINDOW_END, args![&start]).await?.pop() } else { None };
+            next_window = end.map(|row| row.get::<String>("key")).transpose()?;
+            let mut arguments = args![after[0], after[1], after[2], key.as_ref(), scope.as_ref(), namespace.as_ref()];
+            arguments.extend(args![
+                state.map(KeyState::as_str),
+                *status,
+                search.as_ref(),
+                (limit - found.len()) as i64
+            ]);
+            arguments.extend(args![start, next_window.as_deref().unwrap_or(LAST_KEY)]);
+            found.extend(self.0.read(statement, arguments).await?);
+        }
+        found.iter().map(summary).collect()
     }
 
     /// One key. Its scope and its namespace are needed only if it has been used more than once.

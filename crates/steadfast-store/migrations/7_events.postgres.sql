@@ -1,5 +1,9 @@
 -- Format 7: events, more for destinations, and DELETE and UPDATE as ways to cancel and move a job.
 
+-- Both locks come first, so that no index is built in a transaction that then fails to get one.
+LOCK TABLE steadfast_destinations IN SHARE ROW EXCLUSIVE MODE;
+LOCK TABLE steadfast_outbox;
+
 -- An application may write this one. A row that has it, and no url or destination, is an event. Its state is 'event' until
 -- it has become jobs, and 'fanned_out' afterwards. Workers of format 3 know neither state, and so leave it alone.
 ALTER TABLE steadfast_outbox ADD COLUMN event_type TEXT;
@@ -9,23 +13,27 @@ ALTER TABLE steadfast_outbox ADD COLUMN IF NOT EXISTS event_id BIGINT;
 ALTER TABLE steadfast_outbox ADD COLUMN event_fence BIGINT;
 
 CREATE INDEX IF NOT EXISTS steadfast_outbox_event ON steadfast_outbox (queue, due_at, id) WHERE state = 'event';
-CREATE INDEX IF NOT EXISTS steadfast_outbox_fanned_out ON steadfast_outbox (queue, due_at) WHERE state = 'fanned_out';
+CREATE INDEX IF NOT EXISTS steadfast_outbox_fanned_out ON steadfast_outbox (queue, due_at, id) WHERE state = 'fanned_out';
 CREATE INDEX IF NOT EXISTS steadfast_outbox_of_event ON steadfast_outbox (event_id) WHERE event_id IS NOT NULL;
-
--- An application may write the first three.
-ALTER TABLE steadfast_destinations
-    ADD COLUMN events          TEXT,
-    ADD COLUMN rate_per_second DOUBLE PRECISION CHECK (rate_per_second > 0),
-    ADD COLUMN allow_unsigned  BOOLEAN NOT NULL DEFAULT false,
-    -- A JSON object with the time at which each secret that has been rotated out stops signing.
-    ADD COLUMN secret_expiries TEXT,
-    -- Why and when a worker paused it.
-    ADD COLUMN disabled_reason TEXT,
-    ADD COLUMN disabled_at     BIGINT;
 
 -- The functions and the new tables belong beside the others, whose schema need not be the first on the path.
 SELECT set_config('steadfast.search_path', current_setting('search_path'), true);
 SELECT set_config('search_path', relnamespace::regnamespace::text, true) FROM pg_class WHERE oid = 'steadfast_outbox'::regclass;
+
+-- These are no columns of steadfast_destinations, because a running process of format 3 has `SELECT *` on it prepared.
+CREATE TABLE steadfast_destination_options (
+    -- The columns that an application may write.
+    name            TEXT PRIMARY KEY,
+    events          TEXT,
+    rate_per_second DOUBLE PRECISION CHECK (rate_per_second > 0),
+    allow_unsigned  BOOLEAN NOT NULL DEFAULT false,
+
+    -- A JSON object with the time at which each secret that has been rotated out stops signing.
+    secret_expiries TEXT,
+    -- Why and when a worker paused it.
+    disabled_reason TEXT,
+    disabled_at     BIGINT
+);
 
 -- What workers write of a destination all the time. It is kept apart, so that they never contend with an application.
 CREATE TABLE steadfast_destination_activity (
@@ -121,14 +129,29 @@ CREATE TRIGGER steadfast_outbox_cancel AFTER DELETE ON steadfast_outbox FOR EACH
           OR (OLD.ordering_key IS NOT NULL AND OLD.state IN ('blocked', 'scheduled', 'ready', 'running', 'dead')))
     EXECUTE FUNCTION steadfast_outbox_follow();
 
-CREATE FUNCTION steadfast_destinations_enable() RETURNS trigger LANGUAGE plpgsql AS $$
+-- A destination's options go where it goes, and it is disabled no longer once it is resumed. A foreign key would stop
+-- an application from truncating the table.
+CREATE FUNCTION steadfast_destinations_follow() RETURNS trigger LANGUAGE plpgsql
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    options TEXT := format('%I.steadfast_destination_options', TG_TABLE_SCHEMA);
 BEGIN
-    NEW.disabled_reason := NULL;
-    NEW.disabled_at := NULL;
-    RETURN NEW;
+    IF TG_OP = 'TRUNCATE' THEN
+        EXECUTE format('DELETE FROM %s', options);
+    ELSIF TG_OP = 'DELETE' THEN
+        EXECUTE format('DELETE FROM %s WHERE name = $1', options) USING OLD.name;
+    ELSE
+        EXECUTE format('UPDATE %s SET name = $2, disabled_reason = CASE WHEN $3 THEN disabled_reason END,
+                                      disabled_at = CASE WHEN $3 THEN disabled_at END WHERE name = $1', options)
+            USING OLD.name, NEW.name, NEW.paused;
+    END IF;
+    RETURN NULL;
 END $$;
-CREATE TRIGGER steadfast_destinations_enable BEFORE UPDATE OF paused ON steadfast_destinations FOR EACH ROW
-    WHEN (NOT NEW.paused) EXECUTE FUNCTION steadfast_destinations_enable();
+REVOKE EXECUTE ON FUNCTION steadfast_destinations_follow FROM PUBLIC;
+CREATE TRIGGER steadfast_destinations_follow AFTER DELETE OR UPDATE OF name, paused ON steadfast_destinations FOR EACH ROW
+    EXECUTE FUNCTION steadfast_destinations_follow();
+CREATE TRIGGER steadfast_destinations_truncate AFTER TRUNCATE ON steadfast_destinations
+    EXECUTE FUNCTION steadfast_destinations_follow();
 
 SELECT set_config('search_path', current_setting('steadfast.search_path'), true);
 INSERT INTO steadfast_migrations VALUES (7);

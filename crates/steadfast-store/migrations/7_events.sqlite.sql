@@ -10,19 +10,23 @@ ALTER TABLE steadfast_outbox ADD COLUMN event_id INTEGER;
 ALTER TABLE steadfast_outbox ADD COLUMN event_fence INTEGER;
 
 CREATE INDEX steadfast_outbox_event ON steadfast_outbox (queue, due_at, id) WHERE state = 'event';
-CREATE INDEX steadfast_outbox_fanned_out ON steadfast_outbox (queue, due_at) WHERE state = 'fanned_out';
+CREATE INDEX steadfast_outbox_fanned_out ON steadfast_outbox (queue, due_at, id) WHERE state = 'fanned_out';
 CREATE INDEX steadfast_outbox_of_event ON steadfast_outbox (event_id) WHERE event_id IS NOT NULL;
 
--- An application may write the first three.
-ALTER TABLE steadfast_destinations ADD COLUMN events TEXT;
-ALTER TABLE steadfast_destinations ADD COLUMN rate_per_second REAL
-    CHECK (rate_per_second > 0 AND typeof(rate_per_second) NOT IN ('text', 'blob'));
-ALTER TABLE steadfast_destinations ADD COLUMN allow_unsigned BOOLEAN NOT NULL DEFAULT 0;
--- A JSON object with the time at which each secret that has been rotated out stops signing.
-ALTER TABLE steadfast_destinations ADD COLUMN secret_expiries TEXT;
--- Why and when a worker paused it.
-ALTER TABLE steadfast_destinations ADD COLUMN disabled_reason TEXT;
-ALTER TABLE steadfast_destinations ADD COLUMN disabled_at INTEGER;
+-- These are no columns of steadfast_destinations, because a running process of format 3 has `SELECT *` on it prepared.
+CREATE TABLE steadfast_destination_options (
+    -- The columns that an application may write.
+    name            TEXT PRIMARY KEY,
+    events          TEXT,
+    rate_per_second REAL CHECK (rate_per_second > 0 AND typeof(rate_per_second) NOT IN ('text', 'blob')),
+    allow_unsigned  BOOLEAN NOT NULL DEFAULT 0,
+
+    -- A JSON object with the time at which each secret that has been rotated out stops signing.
+    secret_expiries TEXT,
+    -- Why and when a worker paused it.
+    disabled_reason TEXT,
+    disabled_at     INTEGER
+);
 
 -- What workers write of a destination all the time.
 CREATE TABLE steadfast_destination_activity (
@@ -120,9 +124,17 @@ BEGIN
     INSERT INTO steadfast_vacancies (queue, ordering_key) VALUES (OLD.queue, OLD.ordering_key);
 END;
 
-CREATE TRIGGER steadfast_destinations_enable AFTER UPDATE OF paused ON steadfast_destinations WHEN NOT NEW.paused
+-- A destination's options go where it goes, and it is disabled no longer once it is resumed.
+CREATE TRIGGER steadfast_destinations_change AFTER UPDATE OF name, paused ON steadfast_destinations
 BEGIN
-    UPDATE steadfast_destinations SET disabled_reason = NULL, disabled_at = NULL WHERE name = NEW.name;
+    UPDATE steadfast_destination_options SET name = NEW.name,
+        disabled_reason = CASE WHEN NEW.paused THEN disabled_reason END, disabled_at = CASE WHEN NEW.paused THEN disabled_at END
+    WHERE name = OLD.name;
+END;
+
+CREATE TRIGGER steadfast_destinations_forget AFTER DELETE ON steadfast_destinations
+BEGIN
+    DELETE FROM steadfast_destination_options WHERE name = OLD.name;
 END;
 
 INSERT INTO steadfast_migrations VALUES (7);

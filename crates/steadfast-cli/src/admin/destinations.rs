@@ -112,7 +112,7 @@ async fn set(State(snapshot): Shared, name: Named, RawQuery(query): RawQuery, bo
 /// As [`set`], for a destination that exists.
 async fn change(State(snapshot): Shared, name: Named, query: RawQuery, body: Bytes) -> Answer {
     let name = name_in(name);
-    Operator::from(store_of(&snapshot)?).destinations().get(&name).await?;
+    Operator::from(store_of(&snapshot)?).destinations().without_job_counts().get(&name).await?;
     set(State(snapshot), Ok(axum::extract::Path(name)), query, body).await
 }
 

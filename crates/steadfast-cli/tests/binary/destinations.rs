@@ -155,7 +155,7 @@ async fn an_old_secret_verifies_until_it_expires_and_signing_is_never_lost_in_si
     send("acme").await;
     let second = secret_from("destinations rotate acme").await;
     send("acme").await;
-    db.execute(&format!("UPDATE steadfast_destinations SET secret_expiries = '{}'", json!({ &first: 1 }))).await;
+    db.execute(&format!("UPDATE steadfast_destination_options SET secret_expiries = '{}'", json!({ &first: 1 }))).await;
     send("acme").await;
     says(run(&folder, "destinations rotate acme --secret whsec_BBBB --keep-old 0").await, 0, "signs no more");
     send("acme").await;

@@ -14,14 +14,17 @@ on_both!(
     an_event_is_moved_and_cancelled_by_sql_before_and_after_it_has_become_jobs,
     an_event_outlives_keep_done_for_as_long_as_a_job_needs_its_payload,
     the_first_releases_claim_takes_neither_an_event_nor_its_jobs,
-    killing_workers_neither_loses_nor_repeats_a_fan_out
+    killing_workers_neither_loses_nor_repeats_a_fan_out,
+    a_cancellation_leaves_no_job_of_the_events_that_fan_out_meanwhile,
+    a_subscription_follows_its_destination_through_sql
 );
 
 /// Destinations named `c1`, `c2` and so on, each with its number as its path.
 async fn subscribe(db: &Db, server: &Server, count: u32, events: &str) {
     db.execute(&format!(
         "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})
-         INSERT INTO steadfast_destinations (name, url, secrets, events) SELECT 'c' || i, '{}/' || i, 'whsec_AAAA', '{events}' FROM n",
+         INSERT INTO steadfast_destinations (name, url, secrets) SELECT 'c' || i, '{}/' || i, 'whsec_AAAA' FROM n;
+         INSERT INTO steadfast_destination_options (name, events) SELECT name, '{events}' FROM steadfast_destinations",
         server.url
     ))
     .await;
@@ -165,4 +168,34 @@ async fn killing_workers_neither_loses_nor_repeats_a_fan_out(db: Db) {
         (pairs.len(), db.number("SELECT count(*) FROM steadfast_outbox").await as usize),
         (EVENTS * 50, EVENTS * 51)
     );
+}
+
+async fn a_cancellation_leaves_no_job_of_the_events_that_fan_out_meanwhile(db: Db) {
+    let server = Server::statuses(&[200]);
+    let (folder, worker) = serve(&db, &server, "").await;
+    subscribe(&db, &server, 2, "*").await;
+    run(&folder, "jobs pause hooks").await;
+    let rows = vec!["('hooks', 'e')"; 4000].join(", ");
+    db.execute(&format!("INSERT INTO steadfast_outbox (queue, event_type) VALUES {rows}")).await;
+    until("some have become jobs", async || db.number("SELECT count(event_id) FROM steadfast_outbox").await > 0).await;
+    assert_eq!(post(&worker.admin("/v1/queues/hooks/cancel?event_type=e"), &[], "").await.status, 200);
+    assert_eq!(db.number("SELECT count(*) FROM steadfast_outbox").await, 0);
+}
+
+async fn a_subscription_follows_its_destination_through_sql(db: Db) {
+    let server = Server::statuses(&[200]);
+    let (_, worker) = serve(&db, &server, "").await;
+    subscribe(&db, &server, 2, "*").await;
+    // The first release has `SELECT *` prepared, and programs may name no columns, so the table must keep its five.
+    db.execute(&format!(
+        "UPDATE steadfast_destinations SET name = 'renamed' WHERE name = 'c1'; DELETE FROM steadfast_destinations WHERE name = 'c2';
+         INSERT INTO steadfast_destinations SELECT * FROM steadfast_destinations WHERE false
+         UNION SELECT 'c2', '{}/stranger', 'whsec_AAAA', NULL, false;
+         INSERT INTO steadfast_outbox (queue, event_type, headers) VALUES ('hooks', 'e', '{{\"X-Note\": \"hi\"}}')",
+        server.url
+    ))
+    .await;
+    until_there_are(&worker, "done", 1).await;
+    assert_eq!(listed(&worker, "", "destination").await, ["-", "renamed"]);
+    assert_eq!(server.headers("x-note"), ["hi"]);
 }

@@ -220,4 +220,11 @@ async fn keys_are_listed_filtered_and_released_over_http(db: Db) {
         assert_eq!(post(&front.admin(&format!("/v1/keys/release?{query}")), &[], "").await.status, status, "{query}");
     }
     assert_eq!(list(&[]).await.0, "b7c7");
+    db.execute(
+        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 51000)
+         INSERT INTO steadfast_keys (key, scope, namespace, fingerprint, owner, created_at, expires_at, status)
+         SELECT 'a' || i, scope, namespace, fingerprint, owner, created_at, expires_at, 200 FROM n, steadfast_keys WHERE key = 'b'",
+    )
+    .await;
+    assert_eq!(list(&[("status", "500")]).await.0, "b7");
 }

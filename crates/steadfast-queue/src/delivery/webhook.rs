@@ -122,11 +122,11 @@ impl Sender {
         let is_repeat = delivery.retry_count() > 0 || delivery.trusted;
         let has_destination = delivery.destination.is_some();
         if let Some(Err(why)) = delivery.destination.as_ref().map(|destination| destination.parse(true)) {
-            return Report::new(Ending::Unavailable, &format!("its destination's {why}"));
+            return Report::withheld(&format!("its destination's {why}"));
         }
         if self.require_secret && delivery.destination.as_ref().is_some_and(|it| it.is_missing_secret()) {
             let why = "its destination has no secret, and require_secret is set; give it one, or mark it as unsigned";
-            return Report::new(Ending::Unavailable, why);
+            return Report::withheld(why);
         }
         if self.connects.load(Relaxed) >= self.most_connections {
             self.close_idle_connections();

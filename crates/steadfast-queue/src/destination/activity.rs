@@ -39,7 +39,10 @@ impl Activities {
     pub(crate) fn count(&mut self, destination: &Destination, report: &Report) {
         let says_nothing =
             matches!(report.ending, Ending::Unsendable | Ending::Interrupted | Ending::NotStarted | Ending::InProgress);
-        if says_nothing || (self.0.len() >= MAX_DESTINATIONS && !self.0.contains_key(&destination.stored_name)) {
+        if says_nothing
+            || report.is_withheld
+            || (self.0.len() >= MAX_DESTINATIONS && !self.0.contains_key(&destination.stored_name))
+        {
             return;
         }
         let activity = self.0.entry(destination.stored_name.clone()).or_default();

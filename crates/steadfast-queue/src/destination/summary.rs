@@ -51,10 +51,10 @@ pub struct DestinationSummary {
     pub old_secret_expires_at: Option<SystemTime>,
     /// When and why it was disabled.
     pub disabled: Option<(SystemTime, String)>,
-    /// Its jobs that wait.
-    pub waiting: i64,
-    /// Its jobs that are dead.
-    pub dead: i64,
+    /// Its jobs that wait, unless they were not counted or were too many to count in time.
+    pub waiting: Option<i64>,
+    /// Its jobs that are dead, if they were counted.
+    pub dead: Option<i64>,
     /// Its attempts that have succeeded.
     pub delivered: i64,
     /// Its attempts that have failed.

@@ -66,7 +66,7 @@ pub(super) async fn change(
     let request = Request { queue, filter, states: &verb.states(filter)?, only_tried, action, is_dry_run };
     let (mut jobs, mut first) = actions::carry_out(store, &request).await?;
     if jobs == 0 && filter.names_a_job() {
-        // An event may have become jobs, or an attempt have ended, between the search and the change.
+        // An attempt may have ended since the search passed its job.
         (jobs, first) = actions::carry_out(store, &request).await?;
         if jobs == 0 {
             return Err(explain(store, &request, verb).await?);

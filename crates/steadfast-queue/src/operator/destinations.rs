@@ -36,16 +36,27 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub struct Destinations<'a>(pub(super) &'a Operator);
+pub struct Destinations<'a> {
+    pub(super) operator: &'a Operator,
+    pub(super) counts_jobs: bool,
+}
 
 fn not_found(name: &str) -> Error {
     Error::NotFound(format!("there is no destination {name:.64?}"))
 }
 
 impl Destinations<'_> {
+    /// The same, but it leaves each destination's jobs uncounted. Counting them reads every job that has not succeeded.
+    #[must_use]
+    pub fn without_job_counts(self) -> Self {
+        Self { counts_jobs: false, ..self }
+    }
+
     /// One destination with its figures.
     pub async fn get(self, name: &str) -> Result<DestinationSummary, Error> {
-        destination_listing::one(self.0.store().await?, name).await?.ok_or_else(|| not_found(name))
+        destination_listing::one(self.operator.store().await?, name, self.counts_jobs)
+            .await?
+            .ok_or_else(|| not_found(name))
     }
 
     /// Up to `limit` of those whose names come after `after`, which is empty for the first page.
@@ -55,17 +66,24 @@ impl Destinations<'_> {
         after: &str,
         limit: u32,
     ) -> Result<Vec<DestinationSummary>, Error> {
-        Ok(destination_listing::page(self.0.store().await?, filter, after, limit.clamp(1, MAX_PAGE + 1)).await?)
+        Ok(destination_listing::page(
+            self.operator.store().await?,
+            filter,
+            after,
+            limit.clamp(1, MAX_PAGE + 1),
+            self.counts_jobs,
+        )
+        .await?)
     }
 
     /// How many there are in each state.
     pub async fn counts(self) -> Result<DestinationCounts, Error> {
-        Ok(destination_listing::counts(self.0.store().await?).await?)
+        Ok(destination_listing::counts(self.operator.store().await?).await?)
     }
 
     /// Adds a destination, or changes what is given of one. The change applies to the jobs that are waiting too.
     pub async fn set(self, name: &str, change: DestinationChange) -> Result<Saved, Error> {
-        destinations::change(self.0.store().await?, name, |settings, is_new, _| {
+        destinations::change(self.operator.store().await?, name, |settings, is_new, _| {
             if is_new && !is_name(name) {
                 return Err(Error::InvalidDestination(format!("name {NAME_RULE}")));
             }
@@ -77,7 +95,7 @@ impl Destinations<'_> {
 
     /// Gives it a new secret, which is random unless one is given. Its old secrets sign too, for `keep_old`.
     pub async fn rotate(self, name: &str, secret: Option<&str>, keep_old: Duration) -> Result<Saved, Error> {
-        destinations::change(self.0.store().await?, name, |settings, is_new, now| {
+        destinations::change(self.operator.store().await?, name, |settings, is_new, now| {
             if is_new {
                 return Err(not_found(name));
             }
@@ -90,23 +108,30 @@ impl Destinations<'_> {
 
     /// Lets its jobs wait.
     pub async fn pause(self, name: &str) -> Result<(), Error> {
-        destinations::pause(self.0.store().await?, name, true).await?.then_some(()).ok_or_else(|| not_found(name))
+        destinations::pause(self.operator.store().await?, name, true)
+            .await?
+            .then_some(())
+            .ok_or_else(|| not_found(name))
     }
 
     /// Sends its jobs again, whether it was paused or disabled.
     pub async fn resume(self, name: &str) -> Result<(), Error> {
-        destinations::pause(self.0.store().await?, name, false).await?.then_some(()).ok_or_else(|| not_found(name))
+        destinations::pause(self.operator.store().await?, name, false)
+            .await?
+            .then_some(())
+            .ok_or_else(|| not_found(name))
     }
 
     /// Removes it. Its waiting jobs become dead.
     pub async fn remove(self, name: &str) -> Result<(), Error> {
-        destinations::remove(self.0.store().await?, name).await?.then_some(()).ok_or_else(|| not_found(name))
+        destinations::remove(self.operator.store().await?, name).await?.then_some(()).ok_or_else(|| not_found(name))
     }
 
     /// Sends it one `steadfast.test` event from this process, as `queue` would, even if it is paused or disabled. Nothing
     /// is stored or retried.
     pub async fn test(self, name: &str, queue: &Queue) -> Result<Tested, Error> {
-        let destination = destinations::get(self.0.store().await?, name).await?.ok_or_else(|| not_found(name))?;
+        let destination =
+            destinations::get(self.operator.store().await?, name).await?.ok_or_else(|| not_found(name))?;
         let send = queue.validate().and_then(|()| queue.sender())?;
         let payload = serde_json::json!({ "type": TEST_EVENT, "destination": name }).to_string();
         let job = Job::new(&queue.name, "application/json", payload).event_type(TEST_EVENT);

@@ -117,7 +117,7 @@ impl Operator {
 
     /// The store's destinations.
     pub fn destinations(&self) -> Destinations<'_> {
-        Destinations(self)
+        Destinations { operator: self, counts_jobs: true }
     }
 
     /// Stops a queue. Attempts under way finish, and jobs can still be added.

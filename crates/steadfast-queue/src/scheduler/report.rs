@@ -89,6 +89,8 @@ pub struct Report {
     pub(crate) progress: Option<Vec<u8>>,
     /// The job's destination has said that it is gone for good.
     pub(crate) is_destination_gone: bool,
+    /// The worker sent nothing, because of how the destination is set up. That is no failure of the receiver.
+    pub(crate) is_withheld: bool,
 }
 
 /// A failed attempt's status and the start of its answer, on one short line.
@@ -107,7 +109,19 @@ impl Report {
     pub fn new(ending: Ending, answer: &str) -> Self {
         // PostgreSQL's text cannot hold a NUL.
         let answer = answer[..answer.floor_char_boundary(MAX_ANSWER)].replace('\0', "\u{fffd}");
-        Self { ending, status: None, answer, least_delay: Duration::ZERO, progress: None, is_destination_gone: false }
+        Self {
+            ending,
+            status: None,
+            answer,
+            least_delay: Duration::ZERO,
+            progress: None,
+            is_destination_gone: false,
+            is_withheld: false,
+        }
+    }
+
+    pub(crate) fn withheld(why: &str) -> Self {
+        Self { is_withheld: true, ..Self::new(Ending::Unavailable, why) }
     }
 
     pub(crate) fn timed_out() -> Self {

@@ -6,7 +6,7 @@ use steadfast_store::internal::{Conn, Sql, Store};
 use steadfast_store::{Error, args, sql};
 
 use super::selection::{Selection, stored_states};
-use super::{ids_of, listing, on_ids, ordering, queue_row};
+use super::{events, ids_of, listing, on_ids, ordering, queue_row};
 use crate::{Filter, JobSummary, State};
 
 const BATCH: usize = 500;
@@ -47,11 +47,6 @@ const REDRIVE: Sql = on_unchanged!(
 const RETIRE: Sql = on_unchanged!("UPDATE steadfast_outbox SET state = 'purged'");
 const DELETE: Sql =
     sql!("DELETE FROM steadfast_outbox WHERE" (has_id_among "$1") "AND state = 'purged' RETURNING event_id");
-/// An event goes with the last of its jobs, and its payload with it.
-const DELETE_SPENT_EVENTS: Sql = sql!(
-    "DELETE FROM steadfast_outbox WHERE" (has_id_among "$1")
-    "AND NOT EXISTS (SELECT 1 FROM steadfast_outbox AS job WHERE job.event_id = steadfast_outbox.id)"
-);
 
 /// What is done to jobs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,15 +75,20 @@ pub(crate) async fn carry_out(store: &Store, request: &Request<'_>) -> Result<(u
     (selection.states, selection.only_tried) = (Some(states.clone()), request.only_tried);
     // A line is deleted from the back, or each batch would give the turn to a job of the next.
     selection.newest_first = request.action == Action::Delete;
+    let newest = selection.newest_id().await?;
+    // An event that a worker takes during the first pass leaves jobs behind it, with ids above all that there were.
+    let may_fan_out = request.action == Action::Delete && request.states.contains(&State::Waiting);
+    let later = newest.checked_add(1).filter(|_| may_fan_out).map(|first| (first, i64::MAX));
     let (mut total, mut first) = (0, None);
-    loop {
-        let batch = selection.next(BATCH).await?;
-        let is_last = batch.len() < BATCH;
-        let is_idle = request.is_dry_run || batch.is_empty();
-        let changed = if is_idle { batch } else { change(store, request, &batch, &states).await? };
-        (total, first) = (total + changed.len(), first.or(changed.first().copied()));
-        if is_last {
-            break;
+    for range in [(0, newest)].into_iter().chain(later) {
+        selection.range = range;
+        let mut has_more = true;
+        while has_more {
+            let batch = selection.next(BATCH).await?;
+            has_more = batch.len() == BATCH;
+            let is_idle = request.is_dry_run || batch.is_empty();
+            let changed = if is_idle { batch } else { change(store, request, &batch, &states).await? };
+            (total, first) = (total + changed.len(), first.or(changed.first().copied()));
         }
     }
     if total == 0 || request.is_dry_run {
@@ -122,6 +122,7 @@ async fn change(store: &Store, request: &Request<'_>, ids: &[i64], states: &str)
 async fn delete(conn: &mut Conn<'_>, retired: &[i64]) -> Result<(), Error> {
     ordering::pass_turn(conn, retired).await?;
     let deleted = on_ids(conn, DELETE, retired).await?;
-    let events = deleted.iter().filter_map(|row| row.get::<Option<i64>>("event_id").transpose());
-    on_ids(conn, DELETE_SPENT_EVENTS, &events.collect::<Result<Vec<_>, _>>()?).await.map(drop)
+    // An event goes with the last of its jobs, and its payload with it.
+    let parents = deleted.iter().filter_map(|row| row.get::<Option<i64>>("event_id").transpose());
+    on_ids(conn, events::DELETE_SPENT, &parents.collect::<Result<Vec<_>, _>>()?).await.map(drop)
 }

@@ -17,7 +17,7 @@ use crate::scheduler::rate::{self, Rate};
 
 const RATED: Sql = sql!(
     "SELECT" (as_stored "name") "AS name, CAST(rate_per_second AS TEXT) AS rate_per_second
-     FROM steadfast_destinations WHERE rate_per_second IS NOT NULL AND" (is_among "name" "$1")
+     FROM steadfast_destination_options WHERE rate_per_second IS NOT NULL AND" (is_among "name" "$1")
 );
 
 /// Every transaction locks its rows with one such statement, in order, so no two can wait for each other.
@@ -52,9 +52,14 @@ const ADD_FIGURES: Sql = sql!(
 );
 
 /// Only one of the workers that try this at once gets a row, so there is one notice.
-const DISABLE: Sql = sql!(
-    "UPDATE steadfast_destinations SET paused = true, disabled_reason = $3, disabled_at =" now
-    "WHERE" (is_among "name" "$1") "AND" (to_utf8 "url") "= $2 AND NOT paused RETURNING 1"
+const PAUSE: Sql = sql!(
+    "UPDATE steadfast_destinations SET paused = true
+     WHERE" (is_among "name" "$1") "AND" (to_utf8 "url") "= $2 AND NOT paused RETURNING 1"
+);
+const GIVE_REASON: Sql = sql!(
+    "INSERT INTO steadfast_destination_options (name, disabled_reason, disabled_at)
+     SELECT name, $2," now "FROM steadfast_destinations WHERE" (is_among "name" "$1")
+    "ON CONFLICT (name) DO UPDATE SET disabled_reason = excluded.disabled_reason, disabled_at = excluded.disabled_at"
 );
 /// Once it is resumed, it has the whole of `disable_after` again.
 const END_FAILURE_RUN: Sql =
@@ -141,9 +146,10 @@ async fn disable(
     reason: &str,
 ) -> Result<bool, Error> {
     let name = list_of_names([name]);
-    if conn.run(DISABLE, args![&name, activity.url.as_bytes(), reason]).await?.is_empty() {
+    if conn.run(PAUSE, args![&name, activity.url.as_bytes()]).await?.is_empty() {
         return Ok(false);
     }
+    conn.run(GIVE_REASON, args![&name, reason]).await?;
     if !events::subscriptions(conn).await?.subscribers(DISABLED_EVENT).is_empty() {
         let notice = json!({ "type": DISABLED_EVENT, "destination": activity.name, "reason": reason });
         conn.run(NOTIFY, args![queue, DISABLED_EVENT, notice.to_string().into_bytes()]).await?;

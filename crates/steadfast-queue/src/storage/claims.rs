@@ -22,11 +22,12 @@ const PROMOTE: Sql = sql!(
     "RETURNING" (as_stored "lane") "AS lane"
 );
 
-/// Ends a list of columns with a row's payload, which is left out if it has more bytes than `$limit`.
+/// Ends a list of columns with what an event holds for its jobs. The payload is left out if it has more bytes than `$limit`.
 macro_rules! with_payload {
     ([$($start:tt)+], $limit:literal $(, $($rest:tt)+)?) => {
         sql!(
-            $($start)+ "payload IS NOT NULL AND payload_bytes IS NOT NULL AS both_payloads,
+            $($start)+ (to_utf8 "headers") "AS headers," (to_utf8 "traceparent") "AS traceparent,
+            payload IS NOT NULL AND payload_bytes IS NOT NULL AS both_payloads,
             CASE WHEN coalesce(octet_length(payload_bytes), octet_length(payload), 0) <=" $limit
                 "THEN coalesce(payload_bytes," (to_utf8 "payload") "," ["x''", "''"] ") END AS body" $($($rest)+)?
         )
@@ -59,7 +60,6 @@ macro_rules! claim {
                 (as_stored "lane") "AS lane, event_id," (to_utf8 "event_type") "AS event_type,"
                 (to_utf8 "ordering_key") "AS ordering_key," (to_utf8 "delivery_key") "AS delivery_key,"
                 (to_utf8 "content_type") "AS content_type," (to_utf8 "url") "AS url,"
-                (to_utf8 "headers") "AS headers," (to_utf8 "traceparent") "AS traceparent,"
             ],
             "$5"
         )
@@ -173,10 +173,10 @@ fn delivery_of(
             content_type: row.text("content_type")?,
             url: row.text("url")?,
             destination,
-            headers: row.text("headers")?,
+            headers: with_payload.text("headers")?,
             event_type: row.text("event_type")?.filter(|event_type| !event_type.is_empty()),
             ordering_key: ordering_key_as_written(row.text("ordering_key")?, row.get("event_id")?),
-            traceparent: row.text("traceparent")?,
+            traceparent: with_payload.text("traceparent")?,
             trusted: row.flag("trusted")?,
             created_at,
             waited: Duration::from_millis(claimed_at.saturating_sub(created_at).try_into().unwrap_or(0)),

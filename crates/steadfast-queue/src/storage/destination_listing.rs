@@ -11,14 +11,15 @@ use crate::delivery::address::redact;
 use crate::delivery::signature::list_items;
 use crate::{DestinationCounts, DestinationFilter, DestinationState, DestinationSummary};
 
-/// Selects from the destinations, with their activity and their `state`. `$before` and `$after` stand around that table.
+/// Selects from the destinations, with their options, their activity and their `state`.
 macro_rules! with_states {
     ($select:ident!($($before:tt)*), $($after:tt)*) => {
         $select!(
             $($before)*
             "FROM (SELECT *, CASE WHEN paused AND disabled_reason IS NOT NULL THEN 'disabled' WHEN paused THEN 'paused'
                                   WHEN failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state
-                   FROM steadfast_destinations LEFT JOIN steadfast_destination_activity USING (name)) AS destination"
+                   FROM steadfast_destinations LEFT JOIN steadfast_destination_options USING (name)
+                        LEFT JOIN steadfast_destination_activity USING (name)) AS destination"
             $($after)*
         )
     };
@@ -43,7 +44,7 @@ const PAGE: Sql = summaries!(
 const COUNTS: Sql = with_states!(
     sql!(
         "SELECT state, count(*) AS destinations,
-                count(CASE WHEN NOT allow_unsigned AND coalesce(" ["trim", "btrim"] "(secrets, ' [],\"'), '') = '' THEN 1 END) AS unsigned"
+                count(CASE WHEN allow_unsigned IS NOT true AND coalesce(" ["trim", "btrim"] "(secrets, ' [],\"'), '') = '' THEN 1 END) AS unsigned"
     ),
     "GROUP BY state"
 );
@@ -70,8 +71,8 @@ const STATES: [(DestinationState, &str); 4] = [
     (DestinationState::Disabled, "disabled"),
 ];
 
-pub(crate) async fn one(store: &Store, name: &str) -> Result<Option<DestinationSummary>, Error> {
-    Ok(with_jobs(store, &store.read(ONE, args![name]).await?).await?.pop())
+pub(crate) async fn one(store: &Store, name: &str, counts_jobs: bool) -> Result<Option<DestinationSummary>, Error> {
+    Ok(summaries(store, &store.read(ONE, args![name]).await?, counts_jobs).await?.pop())
 }
 
 pub(crate) async fn page(
@@ -79,9 +80,10 @@ pub(crate) async fn page(
     filter: &DestinationFilter,
     after: &str,
     limit: u32,
+    counts_jobs: bool,
 ) -> Result<Vec<DestinationSummary>, Error> {
     let state = STATES.iter().find(|(state, _)| Some(*state) == filter.state).map(|(_, name)| *name);
-    with_jobs(store, &store.read(PAGE, args![after, state, filter.search.as_ref(), limit]).await?).await
+    summaries(store, &store.read(PAGE, args![after, state, filter.search.as_ref(), limit]).await?, counts_jobs).await
 }
 
 pub(crate) async fn counts(store: &Store) -> Result<DestinationCounts, Error> {
@@ -99,16 +101,26 @@ pub(crate) async fn counts(store: &Store) -> Result<DestinationCounts, Error> {
     Ok(counts)
 }
 
-async fn with_jobs(store: &Store, rows: &[Row]) -> Result<Vec<DestinationSummary>, Error> {
+async fn summaries(store: &Store, rows: &[Row], counts_jobs: bool) -> Result<Vec<DestinationSummary>, Error> {
     let stored_name = |row: &Row| Ok(row.bytes("stored_name")?.unwrap_or_default());
     let names = rows.iter().map(stored_name).collect::<Result<Vec<_>, Error>>()?;
-    let Some((first, last)) = names.iter().min().zip(names.iter().max()) else { return Ok(Vec::new()) };
+    // A backlog that is too large to count in time must not hide the destinations that it is for.
+    let jobs = match names.iter().min().zip(names.iter().max()).filter(|_| counts_jobs) {
+        Some((first, last)) => count_jobs(store, first, last).await.ok(),
+        None => None,
+    };
+    let of = |name| jobs.as_ref().map(|jobs| jobs.get(name).copied().unwrap_or_default());
+    rows.iter().zip(&names).map(|(row, name)| summary(row, of(name))).collect()
+}
+
+/// The waiting and the dead jobs of each lane in a range.
+async fn count_jobs(store: &Store, first: &[u8], last: &[u8]) -> Result<HashMap<Vec<u8>, (i64, i64)>, Error> {
     let mut jobs = HashMap::new();
-    for row in store.read(JOBS, args![&first[..], &last[..]]).await? {
+    for row in store.read(JOBS, args![first, last]).await? {
         let (all, dead): (i64, i64) = (row.get("jobs")?, row.get("dead")?);
         jobs.insert(row.bytes("lane")?.unwrap_or_default(), (all - dead, dead));
     }
-    rows.iter().zip(&names).map(|(row, name)| summary(row, jobs.get(name).copied().unwrap_or_default())).collect()
+    Ok(jobs)
 }
 
 fn state_of(row: &Row) -> Result<DestinationState, Error> {
@@ -116,8 +128,8 @@ fn state_of(row: &Row) -> Result<DestinationState, Error> {
     Ok(STATES.iter().find(|(_, known)| *known == name).map_or(DestinationState::Active, |(state, _)| *state))
 }
 
-fn summary(row: &Row, (waiting, dead): (i64, i64)) -> Result<DestinationSummary, Error> {
-    let settings = settings_of(row)?;
+fn summary(row: &Row, jobs: Option<(i64, i64)>) -> Result<DestinationSummary, Error> {
+    let (settings, (waiting, dead)) = (settings_of(row)?, jobs.unzip());
     let number = |name| row.get::<Option<i64>>(name);
     let time = |name| number(name).map(|millis| millis.map(time_of));
     Ok(DestinationSummary {

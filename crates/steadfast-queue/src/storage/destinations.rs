@@ -27,15 +27,19 @@ macro_rules! with_settings {
 }
 pub(super) use with_settings;
 
-const FIND: Sql = with_settings!("FROM steadfast_destinations WHERE name = $1");
-const FIND_AS_STORED: Sql = with_settings!("FROM steadfast_destinations WHERE" (is_among "name" "$1"));
-const LOCK: Sql = with_settings!("FROM steadfast_destinations WHERE name = $1" ["", "FOR NO KEY UPDATE"]);
+const FIND: Sql =
+    with_settings!("FROM steadfast_destinations LEFT JOIN steadfast_destination_options USING (name) WHERE name = $1");
+const FIND_AS_STORED: Sql = with_settings!("FROM steadfast_destinations LEFT JOIN steadfast_destination_options USING (name) WHERE" (is_among "name" "$1"));
+/// Every change to a destination's options holds this lock. They are read after it, so that they are the latest.
+const LOCK: Sql = sql!("SELECT 1 FROM steadfast_destinations WHERE name = $1" ["", "FOR NO KEY UPDATE"]);
 const CREATE: Sql =
     sql!("INSERT INTO steadfast_destinations (name, url) VALUES ($1, '') ON CONFLICT DO NOTHING RETURNING 1");
-const SAVE: Sql = sql!(
-    "UPDATE steadfast_destinations SET url = $2, secrets = $3, secret_expiries = $4, allow_unsigned = ($5 = 1), headers = $6,
-         events = $7, rate_per_second = CAST($8 AS DOUBLE PRECISION)
-     WHERE name = $1"
+const SAVE: Sql = sql!("UPDATE steadfast_destinations SET url = $2, secrets = $3, headers = $4 WHERE name = $1");
+const SAVE_OPTIONS: Sql = sql!(
+    "INSERT INTO steadfast_destination_options (name, events, rate_per_second, allow_unsigned, secret_expiries)
+     VALUES ($1, $2, CAST($3 AS DOUBLE PRECISION), $4 = 1, $5)
+     ON CONFLICT (name) DO UPDATE SET events = excluded.events, rate_per_second = excluded.rate_per_second,
+         allow_unsigned = excluded.allow_unsigned, secret_expiries = excluded.secret_expiries"
 );
 /// A new destination must not inherit the figures of one that had its name.
 const FORGET_ACTIVITY: Sql = sql!("DELETE FROM steadfast_destination_activity WHERE name = $1");
@@ -98,15 +102,16 @@ pub(crate) async fn change<T>(
     let changing = async {
         let conn = &mut tx.conn();
         let is_new = !conn.run(CREATE, args![name]).await?.is_empty();
-        let row = conn.run(LOCK, args![name]).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        conn.run(LOCK, args![name]).await?;
+        let row = conn.run(FIND, args![name]).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let mut settings = settings_of(&row)?;
         let earlier_url = settings.url.clone();
         let outcome = change(&mut settings, is_new, row.get("now")?);
         if outcome.is_ok() {
             let Settings { url, keyring, allow_unsigned, headers, events, rate_per_second } = settings;
             let (has_moved, rate) = (url != earlier_url, rate_per_second.map(|rate| rate.to_string()));
-            let values = args![name, url, keyring.secrets(), keyring.expiries(), allow_unsigned, headers, events, rate];
-            conn.run(SAVE, values).await?;
+            conn.run(SAVE, args![name, url, keyring.secrets(), headers]).await?;
+            conn.run(SAVE_OPTIONS, args![name, events, rate, allow_unsigned, keyring.expiries()]).await?;
             if has_moved {
                 conn.run(if is_new { FORGET_ACTIVITY } else { END_FAILURE_RUN }, args![name]).await?;
             }

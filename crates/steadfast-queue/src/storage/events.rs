@@ -1,7 +1,7 @@
 //! Turns each event into one job for every destination that subscribes to it.
 //!
-//! The event's row stays, as `fanned_out`, for as long as any of its jobs does. It holds their payload and its own
-//! idempotency key.
+//! The event's row stays, as `fanned_out`, for as long as any of its jobs does. It holds their payload, their
+//! headers and its own idempotency key.
 
 use std::collections::HashSet;
 
@@ -20,8 +20,8 @@ const LINE_SEPARATOR: char = '\u{1f}';
 
 const DUE: Sql = sql!(
     "SELECT id," (to_utf8 "event_type") "AS event_type," (as_stored "ordering_key") "AS ordering_key
-     FROM (SELECT id, event_type, ordering_key FROM steadfast_outbox
-           WHERE state = 'event' AND queue = $1 AND due_at <=" now "ORDER BY due_at, id LIMIT 500) AS due
+     FROM (SELECT id, substr(event_type, 1, 300) AS event_type, substr(ordering_key, 1, 400) AS ordering_key
+           FROM steadfast_outbox WHERE state = 'event' AND queue = $1 AND due_at <=" now "ORDER BY due_at, id LIMIT 500) AS due
      ORDER BY id"
 );
 /// An event that an application is deleting or moving is left for a later round. The expressions keep the planner on the
@@ -31,15 +31,18 @@ const LOCK: Sql = sql!(
     ["", "FOR UPDATE SKIP LOCKED"]
 );
 const SUBSCRIBED: Sql = sql!(
-    "SELECT" (as_stored "name") "AS name," (to_utf8 "events") "AS events FROM steadfast_destinations
+    "SELECT" (as_stored "name") "AS name," (to_utf8 "events") "AS events
+     FROM steadfast_destinations JOIN steadfast_destination_options USING (name)
      WHERE events <> '' AND NOT (paused AND disabled_reason IS NOT NULL) ORDER BY steadfast_destinations.name"
 );
 
-/// `$1` is a list of pairs of an event and a destination. The ordering key's parts are cut so that it fits in an index.
+/// `$1` is a list of pairs of an event and a destination. Each text is cut, a little past its limit, so that no event can
+/// make a round too slow or a key too long for its index.
 const INSERT_JOBS: Sql = sql!(
-    "INSERT INTO steadfast_outbox (queue, event_id, event_type, destination, lane, content_type, headers, run_at, traceparent,
+    "INSERT INTO steadfast_outbox (queue, event_id, event_type, destination, lane, content_type, run_at,
                                    delivery_key, created_at, since_at, due_at, ordering_key, state)
-     SELECT queue, id, event_type, name, substr(name, 1, 300), content_type, headers, run_at, traceparent, delivery_key, created_at,"
+     SELECT queue, id, substr(event_type, 1, 300), name, substr(name, 1, 300), substr(content_type, 1, 300), run_at,
+         substr(delivery_key, 1, 300), created_at,"
         ["max", "greatest"] "(since_at," now ")," ["max", "greatest"] "(coalesce(since_at, 0)," now "),
          substr(ordering_key, 1, 400) ||" ["char(31)", "chr(31)"] "|| substr(name, 1, 150),
          CASE WHEN ordering_key IS NULL THEN 'ready' ELSE 'new' END
@@ -61,6 +64,14 @@ const FINISH: Sql = sql!(
         "(SELECT value ->> 0 AS event, value ->> 1 AS jobs FROM json_each($1))",
         "(SELECT (value ->> 0)::bigint AS event, (value ->> 1)::bigint AS jobs FROM jsonb_array_elements($1::jsonb))"
     ] "AS outcome WHERE id = outcome.event"
+);
+
+/// Deletes those of the events in `$1` that have no job left. An application locks an event before its jobs, so this never waits
+/// for one.
+pub(super) const DELETE_SPENT: Sql = sql!(
+    "DELETE FROM steadfast_outbox WHERE id" ["IN (", "= ANY (ARRAY ("]
+        "SELECT id FROM steadfast_outbox AS event WHERE" (has_id_among "$1")
+          "AND (SELECT id FROM steadfast_outbox WHERE event_id = event.id LIMIT 1) IS NULL" [")", "FOR UPDATE SKIP LOCKED))"]
 );
 
 /// Runs under the queue's row lock, which keeps events in order. Gives the lanes in which a job became ready.

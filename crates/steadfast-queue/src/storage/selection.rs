@@ -77,7 +77,7 @@ pub(super) struct Selection<'a> {
     /// The row that the filter names by its id or by its idempotency key.
     root: Option<i64>,
     /// The first and the last of the ids that are still to be searched.
-    range: (i64, i64),
+    pub(super) range: (i64, i64),
 }
 
 impl<'a> Selection<'a> {
@@ -89,6 +89,11 @@ impl<'a> Selection<'a> {
         };
         let states = filter.state.map(|state| stored_states(state).into());
         Ok(Self { store, queue, filter, states, only_tried: false, newest_first: false, root, range: (0, i64::MAX) })
+    }
+
+    /// The highest id in the table, or 0.
+    pub(super) async fn newest_id(&self) -> Result<i64, Error> {
+        Ok(ids_of(&self.store.read(FIRST_IN_RANGE[1], args![0_i64, i64::MAX]).await?)?.pop().unwrap_or(0))
     }
 
     /// Leaves out this id and those that come before it.

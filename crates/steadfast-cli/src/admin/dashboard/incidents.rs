@@ -142,7 +142,12 @@ async fn of_destinations(status: &Status) -> Vec<Incident> {
     for (state, word, count) in states.into_iter().filter(|(.., count)| *count > 0) {
         let mut filter = DestinationFilter::default();
         filter.state = Some(state);
-        let named = operator.destinations().list(&filter, "", NAMED_DESTINATIONS).await.unwrap_or_default();
+        let named = operator
+            .destinations()
+            .without_job_counts()
+            .list(&filter, "", NAMED_DESTINATIONS)
+            .await
+            .unwrap_or_default();
         let others = count - named.len() as i64;
         all.extend(named.into_iter().map(
             |DestinationSummary { name, disabled, failing_since, last_error, .. }| {
