@@ -29,26 +29,26 @@ const LOCK: Sql = sql!(
         ["CAST(unixepoch('subsec') * 1000000 AS INTEGER)", "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"] "AS now_micros"
 );
 
+/// This and the next are upserts of rows that exist, since PostgreSQL may plan an update from a list as a loop over both.
 const SPEND_RATES: Sql = sql!(
-    "UPDATE steadfast_destination_activity SET rate_spent_to = spent.until FROM" [
-        "(SELECT CAST(unhex(value ->> 0) AS TEXT) AS whose, value ->> 1 AS until FROM json_each($1))",
-        "(SELECT convert_from(decode(value ->> 0, 'hex'), 'SQL_ASCII') COLLATE \"default\" AS whose, (value ->> 1)::bigint AS until
-          FROM jsonb_array_elements($1::jsonb))"
-    ] "AS spent WHERE name = spent.whose"
+    "INSERT INTO steadfast_destination_activity (name, rate_spent_to) SELECT" [
+        "CAST(unhex(value ->> 0) AS TEXT), value ->> 1 FROM json_each($1) WHERE true",
+        "convert_from(decode(value ->> 0, 'hex'), 'SQL_ASCII'), (value ->> 1)::bigint FROM jsonb_array_elements($1::jsonb)"
+    ] "ON CONFLICT (name) DO UPDATE SET rate_spent_to = excluded.rate_spent_to"
 );
 
 const ADD_FIGURES: Sql = sql!(
-    "UPDATE steadfast_destination_activity SET delivered = delivered + successes, failed = failed + failures,
-         delivered_at = CASE WHEN successes > 0 THEN" now "ELSE delivered_at END,
-         failed_at = CASE WHEN failures > 0 THEN" now "ELSE failed_at END,
-         last_error = coalesce(" (from_utf8 "error_bytes") ", last_error), failing_since = since
-     FROM" [
-        "(SELECT CAST(unhex(value ->> 0) AS TEXT) AS whose, value ->> 1 AS successes, value ->> 2 AS failures, value ->> 3 AS since,
-                 unhex(value ->> 4) AS error_bytes FROM json_each($1))",
-        "(SELECT convert_from(decode(value ->> 0, 'hex'), 'SQL_ASCII') COLLATE \"default\" AS whose, (value ->> 1)::bigint AS successes,
-                 (value ->> 2)::bigint AS failures, (value ->> 3)::bigint AS since, decode(value ->> 4, 'hex') AS error_bytes
-          FROM jsonb_array_elements($1::jsonb))"
-    ] "AS latest WHERE name = latest.whose"
+    "INSERT INTO steadfast_destination_activity AS stored (name, delivered, failed, failing_since, last_error) SELECT" [
+        "CAST(unhex(value ->> 0) AS TEXT), value ->> 1, value ->> 2, value ->> 3,",
+        "convert_from(decode(value ->> 0, 'hex'), 'SQL_ASCII'), (value ->> 1)::bigint, (value ->> 2)::bigint, (value ->> 3)::bigint,"
+    ] (from_utf8 "error_bytes") "FROM" [
+        "(SELECT value, unhex(value ->> 4) AS error_bytes FROM json_each($1))",
+        "(SELECT value, decode(value ->> 4, 'hex') AS error_bytes FROM jsonb_array_elements($1::jsonb))"
+    ] "AS latest WHERE true
+     ON CONFLICT (name) DO UPDATE SET delivered = stored.delivered + excluded.delivered, failed = stored.failed + excluded.failed,
+         delivered_at = CASE WHEN excluded.delivered > 0 THEN" now "ELSE stored.delivered_at END,
+         failed_at = CASE WHEN excluded.failed > 0 THEN" now "ELSE stored.failed_at END,
+         last_error = coalesce(excluded.last_error, stored.last_error), failing_since = excluded.failing_since"
 );
 
 /// Only one of the workers that try this at once gets a row, so there is one notice.

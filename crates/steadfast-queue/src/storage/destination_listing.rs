@@ -11,41 +11,30 @@ use crate::delivery::address::redact;
 use crate::delivery::signature::list_items;
 use crate::{DestinationCounts, DestinationFilter, DestinationState, DestinationSummary};
 
-/// Selects from the destinations, with their options, their activity and their `state`.
-macro_rules! with_states {
-    ($select:ident!($($before:tt)*), $($after:tt)*) => {
-        $select!(
-            $($before)*
-            "FROM (SELECT *, CASE WHEN paused AND disabled_reason IS NOT NULL THEN 'disabled' WHEN paused THEN 'paused'
-                                  WHEN failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state
-                   FROM steadfast_destinations LEFT JOIN steadfast_destination_options USING (name)
-                        LEFT JOIN steadfast_destination_activity USING (name)) AS destination"
-            $($after)*
+/// Selects from `listed`, which has every destination with its settings, its activity and its state.
+macro_rules! from_listed {
+    ([$($columns:tt)+], $($rest:tt)+) => {
+        with_settings!(
+            [
+                $($columns)+ "FROM (SELECT destination.name AS sorted_name, disabled_at, delivered, failed, delivered_at, failed_at,
+                    failing_since," (to_utf8 "disabled_reason") "AS disabled_reason," (to_utf8 "last_error") "AS last_error,
+                    allow_unsigned IS NOT true AND coalesce(" ["trim", "btrim"] "(secrets, ' [],\"'), '') = '' AS is_missing_secret,
+                    CASE WHEN paused AND disabled_reason IS NOT NULL THEN 'disabled' WHEN paused THEN 'paused'
+                         WHEN failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state,"
+            ],
+            (look_up "steadfast_destination_activity" "activity" "activity.name = destination.name") ") AS listed" $($rest)+
         )
     };
 }
-
-macro_rules! summaries {
-    ($($condition:tt)+) => {
-        with_states!(
-            with_settings!(
-                ", state, disabled_at, delivered, failed, delivered_at, failed_at, failing_since,"
-                (to_utf8 "disabled_reason") "AS disabled_reason," (to_utf8 "last_error") "AS last_error"
-            ),
-            "WHERE" $($condition)+
-        )
-    };
-}
-const ONE: Sql = summaries!("name = $1");
-const PAGE: Sql = summaries!(
-    "name > $1 AND ($2 IS NULL OR state = $2) AND ($3 IS NULL OR" ["instr", "strpos"] "(lower(name), lower($3)) > 0)
-     ORDER BY destination.name LIMIT $4"
+const ONE: Sql = from_listed!(["*"], "WHERE sorted_name = $1");
+const PAGE: Sql = from_listed!(
+    ["*"],
+    "WHERE sorted_name > $1 AND ($2 IS NULL OR state = $2)
+       AND ($3 IS NULL OR" ["instr", "strpos"] "(lower(sorted_name), lower($3)) > 0)
+     ORDER BY sorted_name LIMIT $4"
 );
-const COUNTS: Sql = with_states!(
-    sql!(
-        "SELECT state, count(*) AS destinations,
-                count(CASE WHEN allow_unsigned IS NOT true AND coalesce(" ["trim", "btrim"] "(secrets, ' [],\"'), '') = '' THEN 1 END) AS unsigned"
-    ),
+const COUNTS: Sql = from_listed!(
+    ["state, count(*) AS destinations, count(CASE WHEN is_missing_secret THEN 1 END) AS unsigned"],
     "GROUP BY state"
 );
 

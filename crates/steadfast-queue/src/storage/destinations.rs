@@ -13,23 +13,24 @@ use crate::delivery::destination::Destination;
 use crate::destination::change::Settings;
 use crate::destination::rotation::Keyring;
 
-/// Selects a destination's settings, and then goes on with the rest of the statement.
+/// Selects these columns and the settings of each `destination`, and then goes on with the rest of the statement.
 macro_rules! with_settings {
-    ($($rest:tt)+) => {
+    ([$($columns:tt)*], $($rest:tt)+) => {
         sql!(
-            "SELECT" (to_utf8 "name") "AS name," (as_stored "name") "AS stored_name," (to_utf8 "url") "AS url,"
-                (to_utf8 "secrets") "AS secrets," (to_utf8 "secret_expiries") "AS secret_expiries,"
+            "SELECT" $($columns)* (to_utf8 "destination.name") "AS name," (as_stored "destination.name") "AS stored_name,"
+                (to_utf8 "url") "AS url," (to_utf8 "secrets") "AS secrets," (to_utf8 "secret_expiries") "AS secret_expiries,"
                 (to_utf8 "headers") "AS headers," (to_utf8 "events") "AS events,
-                CAST(rate_per_second AS TEXT) AS rate_per_second, allow_unsigned," now "AS now"
+                CAST(rate_per_second AS TEXT) AS rate_per_second, allow_unsigned," now "AS now
+             FROM steadfast_destinations AS destination"
+                (look_up "steadfast_destination_options" "options" "options.name = destination.name")
             $($rest)+
         )
     };
 }
 pub(super) use with_settings;
 
-const FIND: Sql =
-    with_settings!("FROM steadfast_destinations LEFT JOIN steadfast_destination_options USING (name) WHERE name = $1");
-const FIND_AS_STORED: Sql = with_settings!("FROM steadfast_destinations LEFT JOIN steadfast_destination_options USING (name) WHERE" (is_among "name" "$1"));
+const FIND: Sql = with_settings!([], "WHERE destination.name = $1");
+const FIND_AS_STORED: Sql = with_settings!([], "WHERE" (is_among "destination.name" "$1"));
 /// Every change to a destination's options holds this lock. They are read after it, so that they are the latest.
 const LOCK: Sql = sql!("SELECT 1 FROM steadfast_destinations WHERE name = $1" ["", "FOR NO KEY UPDATE"]);
 const CREATE: Sql =

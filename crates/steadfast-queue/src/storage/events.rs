@@ -3,9 +3,9 @@
 //! The event's row stays, as `fanned_out`, for as long as any of its jobs does. It holds their payload, their
 //! headers and its own idempotency key.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use steadfast_store::internal::{Conn, Sql};
 use steadfast_store::{Error, args, sql};
 
@@ -32,8 +32,9 @@ const LOCK: Sql = sql!(
 );
 const SUBSCRIBED: Sql = sql!(
     "SELECT" (as_stored "name") "AS name," (to_utf8 "events") "AS events
-     FROM steadfast_destinations JOIN steadfast_destination_options USING (name)
-     WHERE events <> '' AND NOT (paused AND disabled_reason IS NOT NULL) ORDER BY steadfast_destinations.name"
+     FROM steadfast_destination_options AS options
+     WHERE events <> '' AND (SELECT NOT paused OR disabled_reason IS NULL FROM steadfast_destinations WHERE name = options.name)
+     ORDER BY options.name"
 );
 
 /// `$1` is a list of pairs of an event and a destination. Each text is cut, a little past its limit, so that no event can
@@ -50,20 +51,13 @@ const INSERT_JOBS: Sql = sql!(
         "(SELECT key AS place, value ->> 0 AS event, CAST(unhex(value ->> 1) AS TEXT) AS name FROM json_each($1))",
         "(SELECT ordinality AS place, (value ->> 0)::bigint AS event, convert_from(decode(value ->> 1, 'hex'), 'SQL_ASCII') AS name
           FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY)"
-    ] "AS pair CROSS JOIN steadfast_outbox WHERE id = pair.event ORDER BY place
+    ] "AS pair" (look_up "steadfast_outbox" "source" "source.id = pair.event") "ORDER BY place
      RETURNING CASE WHEN state = 'ready' THEN" (as_stored "lane") "END AS lane"
 );
 
-/// `$1` is a list of pairs of an event and the number of its jobs. A raised fence tells a restore that the row has been worked on.
+/// A raised fence tells a restore that the row has been worked on.
 const FINISH: Sql = sql!(
-    "UPDATE steadfast_outbox SET due_at =" now ", fence = fence + 1,
-         state = CASE jobs WHEN 0 THEN 'done' ELSE 'fanned_out' END,
-         reason = CASE jobs WHEN 0 THEN 'no destination subscribes to its type, or those that do are disabled'
-                            WHEN 1 THEN 'it became 1 job' ELSE 'it became ' || jobs || ' jobs' END
-     FROM" [
-        "(SELECT value ->> 0 AS event, value ->> 1 AS jobs FROM json_each($1))",
-        "(SELECT (value ->> 0)::bigint AS event, (value ->> 1)::bigint AS jobs FROM jsonb_array_elements($1::jsonb))"
-    ] "AS outcome WHERE id = outcome.event"
+    "UPDATE steadfast_outbox SET state = $2, reason = $3, fence = fence + 1, due_at =" now "WHERE" (has_id_among "$1")
 );
 
 /// Deletes those of the events in `$1` that have no job left. An application locks an event before its jobs, so this never waits
@@ -82,7 +76,7 @@ pub(super) async fn fan_out(conn: &mut Conn<'_>, queue: &str) -> Result<Vec<Lane
         return Ok(Vec::new());
     }
     let subscriptions = subscriptions(conn).await?;
-    let (mut jobs, mut outcomes, mut stalled_lines) = (Vec::new(), Vec::new(), HashSet::new());
+    let (mut jobs, mut by_job_count, mut stalled_lines) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), HashSet::new());
     for event in &due {
         let (id, ordering_key) = (event.get::<i64>("id")?, event.bytes("ordering_key")?);
         if !locked.contains(&id) || ordering_key.as_ref().is_some_and(|key| stalled_lines.contains(key)) {
@@ -90,14 +84,22 @@ pub(super) async fn fan_out(conn: &mut Conn<'_>, queue: &str) -> Result<Vec<Lane
             continue;
         }
         let subscribers = subscriptions.subscribers(&event.text("event_type")?.unwrap_or_default());
-        outcomes.push(json!([id, subscribers.len()]));
+        by_job_count.entry(subscribers.len()).or_default().push(id);
         jobs.extend(subscribers.into_iter().map(|name| (id, hex::encode(name))));
         if jobs.len() >= JOBS_IN_A_ROUND {
             break;
         }
     }
     let lanes = lanes_of(&conn.run(INSERT_JOBS, args![json!(jobs).to_string()]).await?)?;
-    conn.run(FINISH, args![Value::from(outcomes).to_string()]).await.map(|_| lanes)
+    for (count, events) in by_job_count {
+        let (state, reason) = match count {
+            0 => ("done", "no destination subscribes to its type, or those that do are disabled".into()),
+            1 => ("fanned_out", "it became 1 job".into()),
+            _ => ("fanned_out", format!("it became {count} jobs")),
+        };
+        conn.run(FINISH, args![json!(events).to_string(), state, reason]).await?;
+    }
+    Ok(lanes)
 }
 
 /// Those of all destinations but the disabled.

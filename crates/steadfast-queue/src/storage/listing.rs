@@ -48,9 +48,10 @@ const SUMMARIES: Sql = sql!(
             CASE WHEN state <> 'done' THEN
                 (SELECT" (to_utf8 "answer") "FROM steadfast_attempts AS attempt WHERE attempt.job = id ORDER BY attempt.fence DESC LIMIT 1)
             END AS last_answer
-     FROM steadfast_outbox AS job LEFT JOIN steadfast_destinations AS receiver ON receiver.name = job.destination
-          LEFT JOIN steadfast_destination_options AS options ON options.name = receiver.name
-     WHERE" (has_id_among "$1") "ORDER BY id"
+     FROM steadfast_outbox AS job"
+        (look_up "steadfast_destinations" "receiver" "receiver.name = job.destination")
+        (look_up "steadfast_destination_options" "options" "options.name = receiver.name")
+    "WHERE" (has_id_among "$1") "ORDER BY id"
 );
 
 const PAYLOAD_START: Sql = sql!(

@@ -15,7 +15,7 @@ const WINDOW: i64 = 250_000;
 
 /// `$source` narrows the search to an index, and `$order` is its direction.
 macro_rules! matching {
-    ($source:literal, $order:literal) => {
+    ($source:tt, $order:literal) => {
         sql!(
             "SELECT id FROM steadfast_outbox WHERE" $source "AND id BETWEEN $1 AND $2 AND queue = $5
                AND ($4 IS NULL OR $4 IN (id, event_id))
@@ -37,15 +37,17 @@ macro_rules! matching {
 
 /// The oldest first, and the newest first.
 macro_rules! both_ways {
-    ($source:literal) => {
+    ($source:tt) => {
         [matching!($source, "ASC"), matching!($source, "DESC")]
     };
 }
 const ANY: [Sql; 2] = both_ways!("1 = 1");
 const DEAD: [Sql; 2] = both_ways!("state = 'dead'");
 /// One row and, if that is an event, its jobs.
-const FAMILY: [Sql; 2] =
-    both_ways!("id IN (SELECT CAST($4 AS BIGINT) UNION ALL SELECT id FROM steadfast_outbox WHERE event_id = $4)");
+const FAMILY: [Sql; 2] = both_ways!([
+    "id IN (SELECT $4 UNION ALL SELECT id FROM steadfast_outbox WHERE event_id = $4)",
+    "id = ANY (ARRAY (SELECT id FROM steadfast_outbox WHERE event_id = $4) || $4::bigint)"
+]);
 
 const FIRST_IN_RANGE: [Sql; 2] = [
     sql!("SELECT id FROM steadfast_outbox WHERE id BETWEEN $1 AND $2 ORDER BY id LIMIT 1"),

@@ -25,10 +25,10 @@ const OLD_EVENTS: Sql = sql!(
 );
 
 const CLEAN_ACTIVITY: Sql = sql!(
-    "DELETE FROM steadfast_destination_activity WHERE name IN (
-         SELECT name FROM steadfast_destination_activity AS activity
-         WHERE NOT EXISTS (SELECT 1 FROM steadfast_destinations WHERE name = activity.name) LIMIT $1)
-     RETURNING 1"
+    "DELETE FROM steadfast_destination_activity WHERE name" ["IN (", "= ANY (ARRAY ("]
+        "SELECT name FROM steadfast_destination_activity AS activity
+         WHERE (SELECT name FROM steadfast_destinations WHERE name = activity.name) IS NULL LIMIT $1" [")", "))"]
+    "RETURNING 1"
 );
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
