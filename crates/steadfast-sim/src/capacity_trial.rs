@@ -1,7 +1,8 @@
 //! Repeats a run with a capacity limit, to find out whether a strategy beat steadfast because its load cost nothing.
 
+use crate::baseline::nothing_was_saved;
 use crate::criterion::Criterion;
-use crate::measure::Figures;
+use crate::measure::{Figures, load_was_free};
 use crate::{Scenario, Strategy, network};
 
 /// The capacities that are tried in turn, as shares of the rate of calls.
@@ -14,12 +15,15 @@ const MOST_ATTEMPTS: f64 = 1e7;
 pub(crate) struct CapacityTrial {
     pub(crate) capacity: f64,
     pub(crate) steadfast: Figures,
+    /// Every other strategy of the scenario, because a user who adds the flag sees them all.
     pub(crate) rivals: Vec<Figures>,
 }
 
 impl CapacityTrial {
-    pub(crate) fn steadfast_leads(&self) -> bool {
-        self.rivals.iter().all(|rival| Criterion::Success.beats(&self.steadfast, rival))
+    /// Whether steadfast has more successes than each of the strategies that won while load was free.
+    pub(crate) fn overtakes(&self, winners: &[&Figures]) -> bool {
+        let had_won = |rival: &&Figures| winners.iter().any(|winner| winner.strategy == rival.strategy);
+        self.rivals.iter().filter(had_won).all(|rival| Criterion::Success.beats(&self.steadfast, rival))
     }
 }
 
@@ -33,34 +37,42 @@ pub(crate) fn capacities(scenario: &Scenario) -> Vec<f64> {
 /// Steadfast's row, and the rows that had more successes and made more load, if load cost nothing. They are those of
 /// the longest chain that has any.
 pub(crate) fn winners_on_free_load<'a>(
-    scenario: &Scenario,
     rows: &'a [Figures],
+    baseline: Option<&Figures>,
 ) -> Option<(&'a Figures, Vec<&'a Figures>)> {
-    rows.iter().rev().filter(|row| row.is_steadfast() && scenario.load_is_free()).find_map(|own| {
-        let peers = rows.iter().filter(|row| row.hops == own.hops);
-        let winners = peers.filter(|row| Criterion::Success.beats(row, own) && Criterion::Load.beats(own, row));
-        let winners = Vec::from_iter(winners);
+    let of_length = |hops| Vec::from_iter(rows.iter().filter(|row| row.hops == hops));
+    // If steadfast matches a baseline that nothing improves on, there is no lead that is worth explaining.
+    if let Some(baseline) = baseline {
+        let peers = of_length(baseline.hops);
+        let matches_baseline = peers.iter().any(|row| row.is_steadfast() && !Criterion::Success.beats(baseline, row));
+        if matches_baseline && nothing_was_saved(baseline, &peers) {
+            return None;
+        }
+    }
+    rows.iter().rev().filter(|row| row.is_steadfast() && load_was_free(&of_length(row.hops))).find_map(|own| {
+        let mut winners = of_length(own.hops);
+        winners.retain(|row| Criterion::Success.beats(row, own) && Criterion::Load.beats(own, row));
         (!winners.is_empty()).then_some((own, winners))
     })
 }
 
-/// Lowers the capacity until steadfast leads. There are no trials if none is needed, or if the run is too large.
-pub(crate) fn run(scenario: &Scenario, rows: &[Figures]) -> Vec<CapacityTrial> {
-    let mut trials = Vec::new();
-    let Some((own, winners)) = winners_on_free_load(scenario, rows) else { return trials };
+/// Lowers the capacity until steadfast overtakes the winners, and returns the last trial. There is no trial if none is
+/// needed, or if the run is too large.
+pub(crate) fn run(scenario: &Scenario, rows: &[Figures], baseline: Option<&Figures>) -> Option<CapacityTrial> {
+    let (own, winners) = winners_on_free_load(rows, baseline)?;
     if scenario.most_attempts() > MOST_ATTEMPTS {
-        return trials;
+        return None;
     }
-    let rivals = Strategy::ALL.into_iter().filter(|strategy| winners.iter().any(|row| row.strategy == strategy.name()));
+    let mut last = None;
     for capacity in capacities(scenario) {
         let limited = Scenario { capacity, ..scenario.clone() };
         let figures =
             |strategy| network::run(&limited, strategy, own.hops, &mut |_| ()).figures(&limited, strategy, own.hops);
-        let rivals = rivals.clone().map(figures).collect();
-        trials.push(CapacityTrial { capacity, steadfast: figures(Strategy::Steadfast), rivals });
-        if trials.last().is_some_and(CapacityTrial::steadfast_leads) {
+        let rivals = scenario.strategies.iter().copied().filter(|&it| it != Strategy::Steadfast).map(figures).collect();
+        let trial = last.insert(CapacityTrial { capacity, steadfast: figures(Strategy::Steadfast), rivals });
+        if trial.overtakes(&winners) {
             break;
         }
     }
-    trials
+    last
 }

@@ -1,5 +1,7 @@
 //! Counts why a run's calls stopped or waited, and why its requests were sent. A conclusion takes its causes from here.
 
+use std::time::Duration;
+
 use steadfast::Stop;
 
 use crate::trace::{RequestKind, Trace, Wait};
@@ -45,6 +47,37 @@ pub(crate) struct GuardCounts {
     pub(crate) rejected: u64,
 }
 
+/// A wait behind other requests of up to this long is too short to change a comparison of latencies.
+const UNNOTICED_WAIT: Duration = Duration::from_millis(2);
+
+/// A wait of over this long shows that the service fell behind, even if few requests had it.
+const LONG_WAIT: Duration = Duration::from_millis(100);
+
+/// What the requests that reached the service suffered because of other requests.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ServiceCounts {
+    served: u64,
+    queued: u64,
+    longest_wait: Duration,
+    /// The requests that were over the quota, or that found the backlog full.
+    pub(crate) shed: u64,
+}
+
+impl ServiceCounts {
+    /// Counts a request that was served after this wait behind others.
+    pub(crate) fn serve(&mut self, wait: Duration) {
+        self.served += 1;
+        self.queued += u64::from(wait > UNNOTICED_WAIT);
+        self.longest_wait = self.longest_wait.max(wait);
+    }
+
+    /// Whether nothing was shed, and queueing was too rare and short to show. Random arrivals sometimes meet at any
+    /// capacity, so up to 1% of the requests may queue.
+    pub(crate) fn kept_up(&self) -> bool {
+        self.shed == 0 && self.queued * 100 <= self.served && self.longest_wait <= LONG_WAIT
+    }
+}
+
 /// The counts behind each of a run's figures.
 #[derive(Clone, Default)]
 pub(crate) struct Causes {
@@ -60,4 +93,5 @@ pub(crate) struct Causes {
     /// The attempts that timed out, on every hop.
     pub(crate) timeouts: u64,
     pub(crate) guard: GuardCounts,
+    pub(crate) service: ServiceCounts,
 }

@@ -74,11 +74,6 @@ impl Criterion {
         own.is_finite() && (others.is_infinite() || others - own > self.noise(one, other))
     }
 
-    /// The rows that no other row beats.
-    pub(crate) fn leaders<'a>(self, rows: &[&'a Figures]) -> Vec<&'a Figures> {
-        rows.iter().copied().filter(|row| !rows.iter().any(|other| self.beats(other, row))).collect()
-    }
-
     /// A row's figure, turned so that less is better.
     fn cost(self, row: &Figures) -> f64 {
         match self {

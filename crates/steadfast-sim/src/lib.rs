@@ -3,6 +3,7 @@
 //! It models callers and a service, and leaves every decision to the rules that the proxy and the library run.
 
 mod agenda;
+mod baseline;
 mod capacity_trial;
 mod causes;
 mod conclusion;

@@ -51,7 +51,7 @@ impl Step {
 }
 
 /// One run's figures.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Figures {
     pub(crate) strategy: &'static str,
     pub(crate) hops: u32,
@@ -82,6 +82,11 @@ impl Figures {
     pub(crate) fn is_steadfast(&self) -> bool {
         self.strategy == Strategy::Steadfast.name()
     }
+}
+
+/// Whether load cost nothing in these runs, because the service kept up with all of them.
+pub(crate) fn load_was_free(rows: &[&Figures]) -> bool {
+    rows.iter().all(|row| row.causes.service.kept_up())
 }
 
 impl Measure {

@@ -122,6 +122,7 @@ pub(crate) fn run(scenario: &Scenario, strategy: Strategy, hops: u32, progress: 
         }
     }
     network.measure.causes.guard = network.guard.map(|guard| guard.counts).unwrap_or_default();
+    network.measure.causes.service = network.service.counts;
     network.measure
 }
 

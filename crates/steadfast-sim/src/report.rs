@@ -8,7 +8,7 @@ use crate::criterion::Criterion;
 use crate::glossary::{self, Entry};
 use crate::story::story;
 use crate::wording::time_in;
-use crate::{Line, Plot, Scenario, capacity_trial, contention, measure, network};
+use crate::{Line, Plot, Scenario, baseline, capacity_trial, contention, measure, network};
 
 /// What a scenario showed. It serializes as the JSON, and displays as one page that needs no other file.
 #[derive(Default, Serialize, Template)]
@@ -116,7 +116,9 @@ impl Report {
             }
             by_hops.lines.push(Line { name: strategy.name().into(), points });
         }
-        self.conclusion = Conclusion::of_network(scenario, &rows, &capacity_trial::run(scenario, &rows));
+        let baseline = baseline::measure(scenario, &rows);
+        let trial = capacity_trial::run(scenario, &rows, baseline.as_ref());
+        self.conclusion = Conclusion::of_network(scenario, &rows, baseline.as_ref(), trial.as_ref());
         self.rows = rows.into_iter().map(|row| Row::Network(Box::new(row))).collect();
         // One scale lets the eye compare, but must not flatten a plot to nothing.
         let heights: Vec<_> = self.plots.iter().map(Plot::highest).collect();

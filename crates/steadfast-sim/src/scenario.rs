@@ -189,12 +189,4 @@ impl Scenario {
     pub(crate) fn has_time_to_recover(&self) -> bool {
         !self.faults.is_empty() && self.faults_end() < self.duration
     }
-
-    /// Whether the service treats each request the same, however many others it gets.
-    pub(crate) fn load_is_free(&self) -> bool {
-        self.capacity.is_infinite()
-            && self.backlog == MAX_BACKLOG
-            && self.quota.is_none()
-            && self.faults.iter().all(|fault| fault.capacity.is_none_or(|capacity| capacity == 0.0))
-    }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use steadfast::Verdict;
 use steadfast::internal::{EndpointId, Rng, Time};
 
+use crate::causes::ServiceCounts;
 use crate::{Fault, Scenario};
 
 /// A rejection is quick, but a retry at once must still move the clock.
@@ -23,11 +24,19 @@ pub(crate) struct Service<'a> {
     held: BinaryHeap<Reverse<Time>>,
     /// The present second, and the requests that it has had under the quota.
     used: (u64, f64),
+    pub(crate) counts: ServiceCounts,
 }
 
 impl<'a> Service<'a> {
     pub(crate) fn new(scenario: &'a Scenario, rng: Rng) -> Self {
-        Self { scenario, rng, free_at: Time::ZERO, held: BinaryHeap::new(), used: (0, 0.0) }
+        Self {
+            scenario,
+            rng,
+            free_at: Time::ZERO,
+            held: BinaryHeap::new(),
+            used: (0, 0.0),
+            counts: ServiceCounts::default(),
+        }
     }
 
     /// Whether a connection that is tried now is refused.
@@ -41,6 +50,7 @@ impl<'a> Service<'a> {
             self.held.pop();
         }
         if self.is_over_quota(now) {
+            self.counts.shed += 1;
             return (now + REJECTION, Verdict::OVER_QUOTA.after(SECOND));
         }
         let fault = self.fault_at(now, endpoint);
@@ -50,9 +60,13 @@ impl<'a> Service<'a> {
             return (now + latency, Verdict::UNAVAILABLE);
         }
         if self.held.len() >= self.scenario.backlog as usize {
+            self.counts.shed += 1;
             return (now + REJECTION, Verdict::UNAVAILABLE);
         }
-        self.free_at = self.work_from(self.free_at.max(now));
+        // A service that hangs delays even a lone request, so only the time beyond that is a cost of load.
+        let done_if_alone = self.work_from(now);
+        self.free_at = if self.free_at > now { self.work_from(self.free_at) } else { done_if_alone };
+        self.counts.serve(self.free_at.since(done_if_alone));
         self.held.push(Reverse(self.free_at + latency));
         (self.free_at + latency, Verdict::SUCCESS)
     }

@@ -46,7 +46,7 @@ fn extras(settings: &Settings) -> Option<String> {
     let phrases = [
         settings.rate.map(|(count, period)| format!("makes at most {count} attempts in {period:?}")),
         settings.throttle.then(|| "has a throttle".into()),
-        (settings.fallbacks > 0).then(|| "can fall back to a provider that is always well".into()),
+        (settings.fallbacks > 0).then(|| "falls back to a provider that is always well".into()),
         settings.hedge.map(|after| format!("hedges after {after}")),
     ];
     let phrases = Vec::from_iter(phrases.into_iter().flatten());

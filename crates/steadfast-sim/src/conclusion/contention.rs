@@ -33,10 +33,10 @@ impl Conclusion {
             1 => format!("The best strategy is {names}, by {measure}."),
             _ => format!("The strategies {names} tie for best, by {measure}."),
         };
-        let mut evidence = format!("The work is least under {}.", show(&fewest_calls));
+        let mut evidence = format!("The clients make the fewest calls under {}.", show(&fewest_calls));
         let more_calls = Vec::from_iter(rows.iter().copied().filter(|row| !fewest_calls.contains(row)));
         if !more_calls.is_empty() {
-            evidence += &format!(" It is greater under {}.", show(&more_calls));
+            evidence += &format!(" They make more under {}.", show(&more_calls));
         }
         let fastest = leaders(&rows, |row| row.ms, NOISE_IN_TIME);
         if fastest.len() < rows.len() {

@@ -16,7 +16,7 @@ pub(super) fn cause(criterion: Criterion, row: &Figures) -> Vec<String> {
     let slow_calls = |group: &CallGroup| {
         let waited_for_service = group.seconds[Wait::Answer as usize] * 2.0 > group.seconds.iter().sum();
         let delays = if waited_for_service { vec![guard(causes), timeouts(causes)] } else { Vec::new() };
-        [vec![time_spent("The calls that took about that long", group)], delays].concat()
+        [vec![time_spent("Its calls that took about that long", group)], delays].concat()
     };
     let sentences = match criterion {
         Criterion::Success => vec![failures(&causes.all_calls), guard(causes), timeouts(causes)],
@@ -39,6 +39,9 @@ pub(super) fn failures(group: &CallGroup) -> Option<String> {
         [(stop, _)] => format!(" because {}", reason(stop)),
         _ => format!(": {}", list(stops.iter().map(|&(stop, calls)| format!("{calls} because {}", reason(stop))))),
     };
+    if group.calls > 1 && group.failures() == group.calls {
+        return Some(format!("All {} calls failed{reasons}.", group.calls));
+    }
     Some(format!("Of {}, {} failed{reasons}.", count(group.calls, "call"), group.failures()))
 }
 
@@ -50,7 +53,7 @@ fn reason(stop: Stop) -> String {
         Stop::BreakerOpen => "the breaker was open",
         Stop::Overloaded => "the client had reached its limit of calls in flight",
         Stop::ToldNotToRetry => "the guard was overloaded and said not to retry",
-        Stop::Unavailable => "the service stayed away for longer than the hold waits",
+        Stop::Unavailable => "the service was down for longer than the hold waits",
         Stop::HoldFull => "the hold was full",
         Stop::RateLimited => "a turn under the client's limit would have come too late",
         Stop::Throttled => "a turn under the throttle would have come too late",
@@ -98,7 +101,7 @@ fn recovery(after_fault: &CallGroup) -> Vec<Option<String>> {
         return vec![Some("The run ended before any call could show that the trouble was over.".into())];
     }
     let calls = count(after_fault.calls, "call");
-    let opening = format!("After the last fault, {calls} ended that had failed, been retried or waited.");
+    let opening = format!("After the last fault, {calls} still failed or ended late.");
     vec![Some(opening), time_spent("They", after_fault), failures(after_fault)]
 }
 

@@ -6,7 +6,7 @@ use crate::Scenario;
 use crate::capacity_trial::{CapacityTrial, capacities, winners_on_free_load};
 use crate::criterion::Criterion;
 use crate::measure::Figures;
-use crate::wording::{list, name};
+use crate::wording::{count, list};
 
 /// The warning.
 #[derive(Serialize)]
@@ -18,44 +18,62 @@ pub(crate) struct FreeLoad {
     pub(crate) text: String,
 }
 
-pub(super) fn describe(scenario: &Scenario, rows: &[Figures], trials: &[CapacityTrial]) -> Option<FreeLoad> {
-    let (own, winners) = winners_on_free_load(scenario, rows)?;
-    let load = |row: &Figures| format!("{}, peak {}", Criterion::Load.show(row), Criterion::PeakLoad.show(row));
-    let warning = format!(
-        "Load costs nothing in this run, because the service has no capacity limit. The extra successes of {} came \
-         with more load than steadfast made ({}).",
-        list(winners.iter().map(|row| format!("{} ({})", name(row.strategy), load(row)))),
-        load(own)
+pub(super) fn describe(
+    scenario: &Scenario,
+    rows: &[Figures],
+    baseline: Option<&Figures>,
+    trial: Option<&CapacityTrial>,
+) -> Option<FreeLoad> {
+    let (own, winners) = winners_on_free_load(rows, baseline)?;
+    let has_lengths = scenario.hops.start() < scenario.hops.end();
+    let chain = if has_lengths { format!("with {}", count(own.hops.into(), "hop")) } else { "in this run".into() };
+    let mut text = format!(
+        "Load costs nothing {chain}, because the service kept up with every strategy. Steadfast made less load ({}) \
+         than {}, which beat it on success. ",
+        Criterion::Load.show(own),
+        list(Criterion::Load.show_each(&winners))
     );
-    let outcome = match trials.split_last() {
-        Some((last, earlier)) => describe_trials(scenario, last, earlier),
-        None => format!(
-            "This run is too large to repeat with a limit. To make load cost something, try {}.",
-            Vec::from_iter(capacities(scenario).into_iter().map(flag)).join(", then ")
-        ),
+    let mut suggested = match trial {
+        Some(trial) => {
+            text += &describe_trial(trial);
+            vec![trial.capacity]
+        }
+        None => {
+            let flags = Vec::from_iter(capacities(scenario).into_iter().map(flag)).join(", then ");
+            text += &format!("This run is too large to repeat with a limit. To make load cost something, try {flags}.");
+            capacities(scenario)
+        }
     };
+    suggested.retain(|&capacity| capacity < scenario.rate);
+    if !suggested.is_empty() {
+        text += &format!(
+            " At {}, the capacity is below the {} calls a second, so the service is overloaded even without a fault.",
+            list(suggested.iter().map(|capacity| format!("{capacity}/s"))),
+            (scenario.rate * 100.0).round() / 100.0
+        );
+    }
     Some(FreeLoad {
         strategies: winners.iter().map(|row| row.strategy).collect(),
-        capacity: trials.last().filter(|trial| trial.steadfast_leads()).map(|trial| trial.capacity),
-        text: format!("{warning} {outcome}"),
+        capacity: trial.filter(|trial| trial.overtakes(&winners)).map(|trial| trial.capacity),
+        text,
     })
 }
 
-fn describe_trials(scenario: &Scenario, last: &CapacityTrial, earlier: &[CapacityTrial]) -> String {
-    let limit =
-        format!("{}, {:.0}% of the rate of calls", flag(last.capacity), last.capacity / scenario.mean_rate() * 100.0);
-    let own = Criterion::Success.show(&last.steadfast);
-    let rivals = list(Criterion::Success.show_each(&Vec::from_iter(&last.rivals)));
-    if !last.steadfast_leads() {
-        return format!(
-            "No limit that was tried put steadfast in the lead: with {limit}, its success is {own}, against {rivals}."
-        );
+/// Places steadfast against every other strategy.
+fn describe_trial(trial: &CapacityTrial) -> String {
+    let (success, own) = (Criterion::Success, &trial.steadfast);
+    let (ahead_of, rest): (Vec<_>, Vec<_>) = trial.rivals.iter().partition(|rival| success.beats(own, rival));
+    let (behind, level_with): (Vec<_>, Vec<_>) = rest.into_iter().partition(|rival| success.beats(rival, own));
+    let mut places = String::new();
+    for (link, place, rivals) in
+        [("", "ahead of", ahead_of), (", and ", "level with", level_with), (", but ", "behind", behind)]
+    {
+        if !rivals.is_empty() {
+            let link = if places.is_empty() { "" } else { link };
+            places += &format!("{link}{place} {}", list(success.show_each(&rivals)));
+        }
     }
-    let mut text = format!("Repeated with {limit}, steadfast ({own}) is ahead of {rivals} on success.");
-    if let Some(milder) = earlier.last() {
-        text += &format!(" A limit of {}/s is not yet enough to put it in the lead.", milder.capacity);
-    }
-    text
+    format!("With {}, steadfast succeeds in {} of its calls: {places}.", flag(trial.capacity), success.show(own))
 }
 
 fn flag(capacity: f64) -> String {

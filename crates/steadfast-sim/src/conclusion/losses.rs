@@ -6,7 +6,7 @@ use super::explanation;
 use crate::Scenario;
 use crate::criterion::Criterion;
 use crate::measure::Figures;
-use crate::wording::{list, name};
+use crate::wording::{count, list, name};
 
 /// One measure on which steadfast lost.
 #[derive(Serialize)]
@@ -35,8 +35,11 @@ fn loss_on(criterion: Criterion, scenario: &Scenario, rows: &[Figures]) -> Optio
     let hops = Vec::from_iter(lost.iter().map(|row| row.hops));
     let lengths = match hops.len() {
         _ if scenario.hops.start() == scenario.hops.end() => String::new(),
-        1 => format!(" That is in the chain of length {}.", own.hops),
-        _ => format!(" That is with {} hops, and it loses in the chains of length {}.", own.hops, list(&hops)),
+        1 => format!(" That is with {}.", count(own.hops.into(), "hop")),
+        lengths if lengths == scenario.hops.clone().count() => {
+            format!(" That is with {} hops, and it loses in every shorter chain too.", own.hops)
+        }
+        lengths => format!(" That is with {} hops, and it also loses with {}.", own.hops, list(&hops[..lengths - 1])),
     };
     let comparison = format!(
         "On {}, steadfast ({}) loses to {}.{lengths}",
@@ -44,7 +47,7 @@ fn loss_on(criterion: Criterion, scenario: &Scenario, rows: &[Figures]) -> Optio
         criterion.show(own),
         list(criterion.show_each(&winners))
     );
-    let cause = explanation::cause(criterion, own).into_iter().chain(caveats(criterion, scenario, own, &winners));
+    let cause = explanation::cause(criterion, own).into_iter().chain(caveats(criterion, own, &winners));
     Some(Loss {
         measure: criterion.field(),
         hops,
@@ -55,10 +58,11 @@ fn loss_on(criterion: Criterion, scenario: &Scenario, rows: &[Figures]) -> Optio
 }
 
 /// What a reader needs in order to weigh the loss.
-fn caveats(criterion: Criterion, scenario: &Scenario, own: &Figures, winners: &[&Figures]) -> Vec<String> {
+fn caveats(criterion: Criterion, own: &Figures, winners: &[&Figures]) -> Vec<String> {
     let mut caveats = Vec::new();
-    if criterion == Criterion::PeakLoad && scenario.load_is_free() {
-        caveats.push("This service has no capacity limit, so the peak did no harm here.".into());
+    let guard_was_idle = own.causes.guard.queued + own.causes.guard.rejected == 0;
+    if criterion == Criterion::PeakLoad && own.causes.service.kept_up() && guard_was_idle {
+        caveats.push("The service kept up with that peak.".into());
     }
     // A strategy that gives up early looks quick and light.
     let fail_more = Vec::from_iter(winners.iter().filter(|row| Criterion::Success.beats(own, row)));

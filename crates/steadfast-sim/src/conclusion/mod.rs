@@ -41,11 +41,16 @@ pub(crate) struct Conclusion {
 }
 
 impl Conclusion {
-    pub(crate) fn of_network(scenario: &Scenario, rows: &[Figures], trials: &[CapacityTrial]) -> Self {
+    pub(crate) fn of_network(
+        scenario: &Scenario,
+        rows: &[Figures],
+        baseline: Option<&Figures>,
+        trial: Option<&CapacityTrial>,
+    ) -> Self {
         let longest_chain = Vec::from_iter(rows.iter().filter(|row| row.hops == *scenario.hops.end()));
         let mut conclusion = match longest_chain[..] {
             [only] => ranking::describe_alone(only),
-            _ => ranking::rank(scenario, &longest_chain),
+            _ => ranking::rank(&longest_chain, baseline),
         };
         if scenario.hops.start() < scenario.hops.end() {
             conclusion.notes.insert(0, chain_note(scenario, rows));
@@ -54,7 +59,7 @@ impl Conclusion {
             conclusion.notes.push("This run has no fault, so there is no recovery to compare.".into());
         }
         conclusion.losses = losses::find(scenario, rows);
-        conclusion.free_load = free_load::describe(scenario, rows, trials);
+        conclusion.free_load = free_load::describe(scenario, rows, baseline, trial);
         if !scenario.strategies.contains(&Strategy::Steadfast) {
             conclusion.notes.push("The strategy steadfast was not run. Add it to `--strategy` to compare it.".into());
         } else if conclusion.losses.is_empty() && longest_chain.len() > 1 {

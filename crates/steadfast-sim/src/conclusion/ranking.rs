@@ -1,53 +1,75 @@
-//! Finds the strategy that did best: the most successes, then the lowest p99, then the least load.
+//! Finds the strategy that did best: the most successes, then the lowest p99, then the least load. Where no strategy
+//! saved calls, the load comes before the p99.
 
 use super::{Conclusion, explanation};
-use crate::Scenario;
+use crate::baseline::nothing_was_saved;
 use crate::criterion::Criterion;
-use crate::measure::Figures;
+use crate::measure::{Figures, load_was_free};
 use crate::wording::{list, name};
 
-/// Ranks two or more rows of the same length of chain.
-pub(super) fn rank(scenario: &Scenario, rows: &[&Figures]) -> Conclusion {
+/// One step of the ranking.
+struct Step<'a> {
+    criterion: Criterion,
+    /// The rows that a candidate must not lose to.
+    standard: Vec<&'a Figures>,
+    kept: Vec<&'a Figures>,
+    dropped: Vec<&'a Figures>,
+}
+
+/// Ranks two or more rows of the same length of chain. `baseline` is the same run without retries.
+pub(super) fn rank(rows: &[&Figures], baseline: Option<&Figures>) -> Conclusion {
+    use Criterion::{Load, P99, Success};
     let nothing_succeeded = rows.iter().all(|row| row.success == 0.0);
-    // To fail sooner is no achievement, so where nothing succeeds only the load counts.
-    let order: &[Criterion] =
-        if nothing_succeeded { &[Criterion::Load] } else { &[Criterion::Success, Criterion::P99, Criterion::Load] };
-    let (mut best, mut decided_by, mut steps) = (rows.to_vec(), None, Vec::new());
+    // If every strategy did worse than the baseline, their successes still tell them apart.
+    let unbeaten_baseline = baseline
+        .filter(|baseline| nothing_was_saved(baseline, rows) && rows.iter().any(|row| !Success.beats(baseline, row)));
+    let (order, opening): (&[Criterion], _) = match unbeaten_baseline {
+        // To fail sooner is no achievement, so where nothing succeeds only the load counts.
+        _ if nothing_succeeded => (&[Load], "No call succeeded under any strategy. "),
+        Some(_) => {
+            (&[Success, Load, P99], "No strategy saved a meaningful share of the calls that fail without retries. ")
+        }
+        None => (&[Success, P99, Load], ""),
+    };
+
+    let (mut best, mut steps, mut evidence) = (rows.to_vec(), Vec::new(), Vec::new());
     for &criterion in order {
         if best.len() == 1 {
             break;
         }
-        let leaders = criterion.leaders(&best);
-        steps.push(describe_step(criterion, &best, &leaders, best.len() < rows.len()));
-        if leaders.len() < best.len() {
-            decided_by = Some(criterion);
-        }
-        best = leaders;
+        let baseline = unbeaten_baseline.filter(|_| criterion == Success);
+        let step = Step::new(criterion, &best, baseline.map_or_else(|| best.clone(), |baseline| vec![baseline]));
+        evidence.push(match baseline {
+            Some(baseline) => step.describe_against(baseline),
+            None => step.describe(best.len() < rows.len()),
+        });
+        best.clone_from(&step.kept);
+        steps.push(step);
     }
-    let made_more_load = best.iter().any(|row| rows.iter().any(|other| Criterion::Load.beats(other, row)));
-    let warning = if made_more_load && scenario.load_is_free() { ", in a run where load costs nothing" } else { "" };
-    let best = Vec::from_iter(best.iter().map(|row| row.strategy));
-    let names = list(best.iter().copied().map(name));
-    let measure = decided_by.map(|criterion| match criterion {
-        Criterion::Success => "success",
-        Criterion::Load if nothing_succeeded => "load",
-        Criterion::Load => "load after a tie on success and p99",
-        _ => "p99 after a tie on success",
+    evidence.extend(steps.iter().flat_map(|step| step.describe_dropped_ties(&best)));
+
+    let deciding_step = steps.iter().rposition(|step| !step.dropped.is_empty());
+    let decided_by = deciding_step.map(|index| order[index]);
+    let is_free = load_was_free(rows);
+    let added_load = best.iter().any(|row| row.load > 1.0 && rows.iter().any(|other| Load.beats(other, row)));
+    let warning = if added_load && is_free { ", in a run where load costs nothing" } else { "" };
+    let measure = deciding_step.map(|index| match order[index] {
+        criterion if index == 0 || (criterion == Load && unbeaten_baseline.is_some()) => criterion.name().to_owned(),
+        P99 if unbeaten_baseline.is_some() => "p99 after a tie on load".to_owned(),
+        criterion => format!("{} after a tie on {}", criterion.name(), list(order[..index].iter().map(|it| it.name()))),
     });
     let verdict = match measure {
         None => "No strategy did best: they all tie.".into(),
-        Some(measure) if best.len() == 1 => format!("The best strategy is {names}, by {measure}{warning}."),
-        Some(measure) => format!("The strategies {names} tie for best, by {measure}{warning}."),
+        Some(measure) if best.len() == 1 => format!("The best strategy is {}, by {measure}{warning}.", names(&best)),
+        Some(measure) => format!("The strategies {} tie for best, by {measure}{warning}.", names(&best)),
     };
-    let opening =
-        if nothing_succeeded { "No call succeeded under any strategy, so only the load counts. " } else { "" };
-    let others = Criterion::of(scenario).into_iter().filter(|criterion| *criterion != Criterion::Success);
+    let no_gain = "The service kept up with every strategy, so less load brought no benefit in this run.";
     Conclusion {
-        best,
+        best: best.iter().map(|row| row.strategy).collect(),
         decided_by: decided_by.map(Criterion::field),
         summary: format!("{opening}{verdict}"),
-        evidence: steps.join(" "),
-        notes: Vec::from_iter(leaders_by_column(others, rows)),
+        evidence: evidence.join(" "),
+        notes: Vec::from_iter((decided_by == Some(Load) && is_free).then(|| no_gain.to_owned())),
         ..Conclusion::default()
     }
 }
@@ -63,25 +85,56 @@ pub(super) fn describe_alone(row: &Figures) -> Conclusion {
     }
 }
 
-/// One step of the ranking, in which the `leaders` are those of the `candidates` that stay in.
-fn describe_step(criterion: Criterion, candidates: &[&Figures], leaders: &[&Figures], are_tied: bool) -> String {
-    let opening = format!("{} {}", if are_tied { "Among those that tie, on" } else { "On" }, criterion.name());
-    let is_behind = |row: &&Figures| leaders.iter().all(|leader| leader.strategy != row.strategy);
-    let behind = criterion.show_each(&Vec::from_iter(candidates.iter().copied().filter(is_behind)));
-    let ahead = list(criterion.show_each(leaders));
-    match (leaders.len(), behind.is_empty()) {
-        (_, true) => format!("{opening}, {ahead} tie."),
-        (1, false) => format!("{opening}, {ahead} is ahead of {}.", list(behind)),
-        (_, false) => format!("{opening}, {ahead} tie, and the best of them is ahead of {}.", list(behind)),
+impl<'a> Step<'a> {
+    fn new(criterion: Criterion, candidates: &[&'a Figures], standard: Vec<&'a Figures>) -> Self {
+        let (dropped, kept) = candidates.iter().partition(|row| standard.iter().any(|it| criterion.beats(it, row)));
+        Self { criterion, standard, kept, dropped }
+    }
+
+    fn describe(&self, follows_a_cut: bool) -> String {
+        let opening = format!(
+            "{} {}",
+            if follows_a_cut { "Among the remaining strategies, on" } else { "On" },
+            self.criterion.name()
+        );
+        let [ahead, behind] = [&self.kept, &self.dropped].map(|rows| list(self.criterion.show_each(rows)));
+        match (self.kept.len(), self.dropped.len()) {
+            (_, 0) => format!("{opening}, {ahead} tie."),
+            (1, _) => format!("{opening}, {ahead} is ahead of {behind}."),
+            _ => format!("{opening}, {ahead} tie for the lead, leaving {behind} behind."),
+        }
+    }
+
+    fn describe_against(&self, baseline: &Figures) -> String {
+        let mut text = format!("Without retries, {} of the calls succeed.", self.criterion.show(baseline));
+        let close = Vec::from_iter(self.kept.iter().copied().filter(|row| row.strategy != baseline.strategy));
+        if !close.is_empty() {
+            text += &format!(" Success is about the same under {}.", list(self.criterion.show_each(&close)));
+        }
+        if !self.dropped.is_empty() {
+            text += &format!(" Fewer succeed under {}.", list(self.criterion.show_each(&self.dropped)));
+        }
+        text
+    }
+
+    /// Ties are not transitive, so a row can drop out although it ties with the winner on the same criterion.
+    fn describe_dropped_ties(&self, best: &[&Figures]) -> Vec<String> {
+        let describe = |row: &&Figures| {
+            let tied = Vec::from_iter(best.iter().copied().filter(|winner| !self.criterion.beats(winner, row)));
+            let ahead = Vec::from_iter(self.standard.iter().copied().filter(|it| self.criterion.beats(it, row)));
+            let (measure, own) = (self.criterion.name(), name(row.strategy));
+            (!tied.is_empty()).then(|| {
+                format!(
+                    "On {measure}, {own} ties with {}, but is out because it trails {}.",
+                    names(&tied),
+                    names(&ahead)
+                )
+            })
+        };
+        self.dropped.iter().filter_map(describe).collect()
     }
 }
 
-/// Names the leaders in each column in which the strategies differ, because the best one seldom leads in all.
-fn leaders_by_column(criteria: impl Iterator<Item = Criterion>, rows: &[&Figures]) -> Option<String> {
-    let leads = Vec::from_iter(criteria.filter_map(|criterion| {
-        let leaders = criterion.leaders(rows);
-        (leaders.len() < rows.len())
-            .then(|| format!("on {}, {}", criterion.name(), list(criterion.show_each(&leaders))))
-    }));
-    (!leads.is_empty()).then(|| format!("Leaving success aside, the leaders are: {}.", leads.join("; ")))
+fn names(rows: &[&Figures]) -> String {
+    list(rows.iter().map(|row| name(row.strategy)))
 }

@@ -71,7 +71,10 @@ fn check_verdict(scenario: &Scenario, report: &Report) {
     for &strategy in &conclusion.best {
         let best = row(report, strategy);
         assert!(conclusion.decided_by.is_none() || conclusion.summary.contains(strategy));
-        assert!(scenario.strategies.iter().all(|other| !Criterion::Success.beats(row(report, other.name()), best)));
+        for other in scenario.strategies.iter().map(|other| row(report, other.name())) {
+            let is_marginal = conclusion.summary.starts_with("No strategy saved") && other.strategy != "none";
+            assert!(is_marginal || !Criterion::Success.beats(other, best));
+        }
         if let Some(field) = conclusion.decided_by {
             assert!(rows(report).any(|other| other.hops == best.hops && cost(best, field) < cost(other, field)));
         }
@@ -115,7 +118,7 @@ fn a_restart_is_won_by_steadfast_and_the_hold_explains_its_p99_and_its_peak() {
 }
 
 #[test]
-fn a_brownout_blames_the_budget_and_names_a_capacity_that_reverses_the_result() {
+fn a_brownout_blames_the_budget_and_says_what_every_strategy_does_with_a_capacity() {
     let report = built_in("brownout");
     assert_eq!(verdict(&report), (&["immediate"][..], Some("p99_ms")));
     assert!(report.conclusion.summary.contains("load costs nothing"));
@@ -132,6 +135,9 @@ fn a_brownout_blames_the_budget_and_names_a_capacity_that_reverses_the_result() 
         assert!(row(&limited, "steadfast").success > row(&limited, rival).success + 0.1);
         assert!(free_load.text.contains(&format!("{rival} ({:.2}%)", row(&limited, rival).success * 100.0)));
     }
+    assert_eq!(verdict(&limited), (&["none"][..], Some("success")));
+    assert!(free_load.text.contains(&format!("but behind `none` ({:.2}%)", row(&limited, "none").success * 100.0)));
+    assert!(free_load.text.contains("At 300/s, the capacity is below the 400 calls a second"));
     assert!(limited.conclusion.free_load.is_none() && !limited.conclusion.summary.contains("costs nothing"));
 }
 
@@ -140,8 +146,82 @@ fn a_capacity_that_was_not_tried_is_not_said_to_work() {
     let scenario = Scenario::built_in("brownout").unwrap();
     let figures = |strategy| crate::network::run(&scenario, strategy, 1, &mut |_| ()).figures(&scenario, strategy, 1);
     let rows = [Strategy::Immediate, Strategy::Steadfast].map(figures);
-    let free_load = Conclusion::of_network(&scenario, &rows, &[]).free_load.unwrap();
+    let free_load = Conclusion::of_network(&scenario, &rows, None, None).free_load.unwrap();
     assert!(free_load.capacity.is_none() && free_load.text.contains("too large to repeat"));
+    assert!(free_load.text.contains("At 300/s and 200/s, the capacity is below"));
+}
+
+#[test]
+fn load_is_free_until_requests_queue_or_are_shed() {
+    let is_free = |change: fn(&mut Scenario)| {
+        let report = run("brownout", |it| {
+            it.stretch(Duration::from_secs(9));
+            it.strategies = vec![Strategy::Immediate, Strategy::Steadfast];
+            change(it);
+        });
+        assert_eq!(report.conclusion.summary.contains("costs nothing"), report.conclusion.free_load.is_some());
+        report.conclusion.free_load.is_some()
+    };
+    assert!(is_free(|it| it.capacity = 100_000.0));
+    assert!(is_free(|it| (it.backlog, it.quota) = (5000, Some(100_000.0))));
+    assert!(is_free(|it| it.faults.push(Fault {
+        to: Duration::from_secs(1),
+        capacity: Some(0.0),
+        ..Fault::default()
+    })));
+    assert!(!is_free(|it| it.capacity = 450.0));
+    assert!(!is_free(|it| it.backlog = 4));
+    assert!(!is_free(|it| it.quota = Some(380.0)));
+}
+
+#[test]
+fn where_no_strategy_saves_calls_the_load_decides() {
+    for strategies in [None, Some(vec![Strategy::Exponential, Strategy::Steadfast])] {
+        let report = run("outage", |it| it.strategies = strategies.unwrap_or(it.strategies.clone()));
+        let conclusion = &report.conclusion;
+        assert!(conclusion.summary.starts_with("No strategy saved a meaningful share"));
+        assert_eq!(verdict(&report), (&["steadfast"][..], Some("load")));
+        assert!(conclusion.free_load.is_none() && has_note(&report, "less load brought no benefit"));
+        assert_eq!(loss(&report, "success").beaten_by, ["exponential"]);
+    }
+    let without = run("outage", |it| it.strategies = vec![Strategy::None, Strategy::Full]);
+    assert_eq!(verdict(&without), (&["none"][..], Some("load")));
+    assert!(!without.conclusion.summary.contains("costs nothing"));
+}
+
+/// Ranks rows of 10,000 calls that have the given strategy, success, load and p99. The first is the baseline.
+fn rank(figures: &[(&'static str, f64, f64, f64)]) -> Conclusion {
+    let sample = run("quota", |it| it.strategies = vec![Strategy::None]);
+    let rows = Vec::from_iter(figures.iter().map(|&(strategy, success, load, p99_ms)| Figures {
+        strategy,
+        success,
+        load,
+        p99_ms,
+        calls: 10_000,
+        ..row(&sample, "none").clone()
+    }));
+    super::ranking::rank(&Vec::from_iter(&rows), rows.first())
+}
+
+#[test]
+fn less_load_does_not_make_up_for_fewer_successes_than_without_retries() {
+    let conclusion = rank(&[("none", 0.6, 1.0, 5.0), ("full", 0.6, 1.8, 300.0), ("steadfast", 0.5, 0.5, 5.0)]);
+    assert_eq!(conclusion.best, ["none"]);
+    assert!(conclusion.evidence.contains("Fewer succeed under steadfast (50.00%)"));
+}
+
+#[test]
+fn a_strategy_that_drops_out_but_ties_with_the_winner_is_said_to() {
+    let conclusion = rank(&[
+        ("none", 0.5, 1.0, 5.0),
+        ("immediate", 0.9, 1.5, 15.0),
+        ("full", 0.906, 1.5, 300.0),
+        ("steadfast", 0.894, 1.1, 10.0),
+    ]);
+    assert_eq!(conclusion.best, ["immediate"]);
+    assert!(
+        conclusion.evidence.ends_with("On success, steadfast ties with immediate, but is out because it trails full.")
+    );
 }
 
 #[test]
