@@ -39,6 +39,7 @@ struct Tally {
     open_breakers: Vec<String>,
     problems: BTreeMap<String, String>,
     last_error: Option<String>,
+    last_retried_job: Option<i64>,
 }
 
 impl Default for Live {
@@ -79,10 +80,21 @@ impl Handle {
 
     /// What this process has done.
     pub fn snapshot(&self) -> QueueSnapshot {
-        let Tally { done, retried, dead, open_breakers, problems, last_error } = self.live.tally.lock().clone();
+        let Tally { done, retried, dead, open_breakers, problems, last_error, last_retried_job } =
+            self.live.tally.lock().clone();
         let (attempt_durations, job_durations) =
             (self.live.attempt_durations.snapshot(), self.live.job_durations.snapshot());
-        QueueSnapshot { done, retried, dead, open_breakers, problems, last_error, attempt_durations, job_durations }
+        QueueSnapshot {
+            done,
+            retried,
+            dead,
+            open_breakers,
+            problems,
+            last_error,
+            last_retried_job,
+            attempt_durations,
+            job_durations,
+        }
     }
 
     /// If the attempt delivered its job, `job_waited` is the time from the job's enqueue to the attempt.
@@ -109,6 +121,7 @@ impl Handle {
                 Fate::Done => &mut live.done,
                 Fate::Retry(_) => {
                     tracing::info!(target: "steadfast", dependency, job, status, attempts, "a job will be retried");
+                    live.last_retried_job = Some(job);
                     &mut live.retried
                 }
                 Fate::Dead => {

@@ -20,6 +20,8 @@ pub struct QueueSnapshot {
     pub problems: BTreeMap<String, String>,
     /// How the latest failed attempt ended.
     pub last_error: Option<String>,
+    /// The job that was last put off for a retry.
+    pub last_retried_job: Option<i64>,
     /// How long attempts took.
     pub attempt_durations: Histogram,
     /// How long jobs took from their enqueue to their delivery, with any delay that they were given.

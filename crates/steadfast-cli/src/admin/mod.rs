@@ -61,5 +61,5 @@ pub(crate) fn serve(
 
 /// The jobs that wait in each queue that this process does not declare.
 pub(crate) async fn undeclared(overview: &Overview) -> BTreeMap<String, i64> {
-    Status::of(overview).await.undeclared_queues
+    Status::of(overview, None).await.undeclared_queues
 }

@@ -1,11 +1,12 @@
 //! What the admin side keeps for as long as the process runs, whatever becomes of its listener.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::extract::FromRef;
 
 use super::history::History;
-use super::status::{Latest, Status};
+use super::status::{Latest, Status, StoreFault};
 use super::watch::Watch;
 use crate::overview::{Overview, Snapshot};
 
@@ -23,7 +24,19 @@ impl AdminState {
     }
 
     pub(super) async fn status(&self) -> Arc<Status> {
-        self.latest.get(&self.overview).await
+        let (since, status) = (SystemTime::now(), self.latest.get(&self.overview).await);
+        if let Some(cause) = status.store_problem.clone() {
+            self.watch.note(StoreFault { since, cause, is_readable: status.held_keys.is_some() });
+        }
+        status
+    }
+
+    /// As [`status`](Self::status), without waiting for a store that is known to be at fault.
+    pub(super) async fn prompt_status(&self) -> Arc<Status> {
+        match self.watch.store_fault() {
+            Some(fault) => Arc::new(Status::of(&self.overview, Some(fault)).await),
+            None => self.status().await,
+        }
     }
 }
 

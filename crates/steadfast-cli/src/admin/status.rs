@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use serde::Serialize;
 use steadfast_idempotency::internal::{Held, held};
 use steadfast_proxy::Route;
 use steadfast_queue::internal::Handle;
 use steadfast_queue::{Counts, DestinationCounts, Operator};
+use steadfast_store::internal::Store;
 
 use crate::overview::{Overview, Reloads, Snapshot};
 
@@ -57,8 +58,9 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    async fn of(sink: &Arc<steadfast_kafka::internal::Sink>) -> Self {
-        Self { name: sink.settings.consumer.name.clone(), counts: sink.counts().await.ok(), live: sink.live() }
+    async fn of(sink: &Arc<steadfast_kafka::internal::Sink>, is_counted: bool) -> Self {
+        let counts = if is_counted { sink.counts().await.ok() } else { None };
+        Self { name: sink.settings.consumer.name.clone(), counts, live: sink.live() }
     }
 }
 
@@ -193,7 +195,7 @@ impl Latest {
         let (asked, mut latest) = (Instant::now(), self.0.lock().await);
         let status = match &*latest {
             Some((begun, status)) if *begun > asked => status.clone(),
-            _ => latest.insert((Instant::now(), Arc::new(Status::of(overview).await))).1.clone(),
+            _ => latest.insert((Instant::now(), Arc::new(Status::of(overview, None).await))).1.clone(),
         };
         drop(latest);
         // Once nobody waits for it, it would only keep the components of an earlier config alive.
@@ -202,8 +204,18 @@ impl Latest {
     }
 }
 
+/// What is known to be wrong with the store.
+#[derive(Clone)]
+pub(super) struct StoreFault {
+    pub(super) since: SystemTime,
+    pub(super) cause: String,
+    pub(super) is_readable: bool,
+}
+
 impl Status {
-    pub(super) async fn of(overview: &Overview) -> Self {
+    /// The store is not asked again for what its `known_fault` says that it cannot do.
+    pub(super) async fn of(overview: &Overview, known_fault: Option<StoreFault>) -> Self {
+        let is_readable = known_fault.as_ref().is_none_or(|fault| fault.is_readable);
         let (snapshot, callers, reloads) =
             (overview.snapshot(), overview.files.callers(), overview.reloads.lock().clone());
         let components = Vec::from_iter(overview.components.read().iter().map(|health| Component {
@@ -228,29 +240,15 @@ impl Status {
             queues: Vec::new(),
             undeclared_queues: BTreeMap::new(),
             destinations: None,
-            sinks: futures_util::future::join_all(snapshot.sinks.iter().map(Sink::of)).await,
+            sinks: futures_util::future::join_all(snapshot.sinks.iter().map(|sink| Sink::of(sink, is_readable))).await,
         };
-        if let Some(store) = &snapshot.store {
-            let operator = Operator::from(store.clone());
-            let (refusal, held, counts, destinations) =
-                tokio::join!(store.problem(), held(store), operator.counts(), operator.destinations().counts());
-            status.destinations = destinations.ok();
-            let problem = refusal
-                .or(held.as_ref().err().map(ToString::to_string))
-                .or(counts.as_ref().err().map(ToString::to_string));
-            if let Some(cause) = &problem {
-                tracing::warn!(target: "steadfast", cause, "the store is unhealthy");
+        match (&snapshot.store, known_fault) {
+            (None, _) => {}
+            (Some(_), Some(fault)) if !is_readable => {
+                (status.store_up, status.store_problem) = (Some(false), Some(fault.cause));
+                status.queues = snapshot.queues.iter().map(|handle| Queue::of(handle, None)).collect();
             }
-            (status.store_up, status.store_problem, status.held_keys) = (Some(problem.is_none()), problem, held.ok());
-            let mut counts = counts.ok();
-            for handle in &snapshot.queues {
-                status.queues.push(Queue::of(
-                    handle,
-                    counts.as_mut().map(|all| all.remove(&handle.queue.name).unwrap_or_default()),
-                ));
-            }
-            let others = counts.into_iter().flatten().map(|(name, counts)| (name, counts.waiting));
-            status.undeclared_queues = others.filter(|&(_, waiting)| waiting > 0).take(100).collect();
+            (Some(store), fault) => status.read_store(store, fault.map(|fault| fault.cause)).await,
         }
         for (route, listen) in &snapshot.routes {
             match route.guard() {
@@ -259,6 +257,27 @@ impl Status {
             }
         }
         status
+    }
+
+    async fn read_store(&mut self, store: &Store, known_refusal: Option<String>) {
+        let operator = Operator::from(store.clone());
+        let refusal = async { if known_refusal.is_some() { known_refusal } else { store.problem().await } };
+        let (refusal, held, counts, destinations) =
+            tokio::join!(refusal, held(store), operator.counts(), operator.destinations().counts());
+        let problem =
+            refusal.or(held.as_ref().err().map(ToString::to_string)).or(counts.as_ref().err().map(ToString::to_string));
+        if let Some(cause) = &problem {
+            tracing::warn!(target: "steadfast", cause, "the store is unhealthy");
+        }
+        (self.store_up, self.store_problem) = (Some(problem.is_none()), problem);
+        (self.held_keys, self.destinations) = (held.ok(), destinations.ok());
+        let mut counts = counts.ok();
+        for handle in &self.snapshot.queues {
+            let own = counts.as_mut().map(|all| all.remove(&handle.queue.name).unwrap_or_default());
+            self.queues.push(Queue::of(handle, own));
+        }
+        let others = counts.into_iter().flatten().map(|(name, counts)| (name, counts.waiting));
+        self.undeclared_queues = others.filter(|&(_, waiting)| waiting > 0).take(100).collect();
     }
 }
 

@@ -7,13 +7,11 @@ use parking_lot::Mutex;
 use steadfast::{BreakerState, Stop};
 use steadfast_proxy::Route;
 
-use super::trouble::{Detector, Tally, Trouble};
+use super::status::StoreFault;
+use super::trouble::{Detector, FOR_ATTEMPTS, FOR_CALLS, Tally, Trouble};
 use crate::overview::Overview;
 
-/// A route's failed calls are lost, while a queue's failed attempts are made again.
-const SHARE_OF_CALLS: f64 = 0.05;
-const SHARE_OF_ATTEMPTS: f64 = 0.2;
-const ASK_STORE_EVERY: Duration = Duration::from_secs(5);
+const ASK_STORE_EVERY: Duration = Duration::from_secs(2);
 
 /// Everything is known by the id of its card on the dashboard, such as `queue-hooks`.
 #[derive(Default)]
@@ -21,7 +19,7 @@ pub(super) struct Watch {
     detectors: Mutex<HashMap<String, Detector>>,
     /// The components and sinks that are down, and a reload that has failed.
     faults: Mutex<HashMap<String, SystemTime>>,
-    store_away_since: Mutex<Option<SystemTime>>,
+    store_fault: Mutex<Option<StoreFault>>,
 }
 
 pub(super) fn card_of(route: &Route) -> String {
@@ -44,9 +42,9 @@ impl Watch {
     fn read_counters(&self, overview: &Overview, now: SystemTime) {
         let (snapshot, mut detectors) = (overview.snapshot(), self.detectors.lock());
         let mut earlier = std::mem::take(&mut *detectors);
-        let mut read = |card: String, total, share, is_blocked, is_retried_later| {
+        let mut read = |card: String, total, threshold, is_blocked| {
             let detector = earlier.remove(&card).unwrap_or_default();
-            detectors.entry(card).or_insert(detector).read(total, share, is_blocked, is_retried_later, now);
+            detectors.entry(card).or_insert(detector).read(total, threshold, is_blocked, now);
         };
         for (route, _) in &snapshot.routes {
             let calls = route.snapshot();
@@ -56,13 +54,13 @@ impl Watch {
             let rejected = guard.map_or(0, |guard| guard.busy + guard.overloaded + guard.expired);
             let total = Tally { all: calls.calls + rejected, failed: lost + calls.cancelled + rejected };
             let is_open = calls.endpoints.iter().any(|endpoint| endpoint.breaker != BreakerState::Closed);
-            read(card_of(route), total, SHARE_OF_CALLS, is_open, false);
+            read(card_of(route), total, FOR_CALLS, is_open);
         }
         for handle in &snapshot.queues {
             let attempts = handle.snapshot();
             let failed = attempts.retried + attempts.dead;
             let total = Tally { all: attempts.done + failed, failed };
-            read(format!("queue-{}", handle.queue.name), total, SHARE_OF_ATTEMPTS, !attempts.problems.is_empty(), true);
+            read(format!("queue-{}", handle.queue.name), total, FOR_ATTEMPTS, !attempts.problems.is_empty());
         }
     }
 
@@ -77,15 +75,30 @@ impl Watch {
         *faults = components.chain(sinks).chain(reload).map(with_start).collect();
     }
 
+    /// An idle process writes nothing, so this tries a write only once the store is known to be at fault.
     async fn keep_asking_the_store(&self, overview: &Overview) {
         loop {
             tokio::time::sleep(ASK_STORE_EVERY).await;
             let (asked, store) = (SystemTime::now(), overview.snapshot().store.clone());
-            let Some(store) = store else { continue };
-            let is_away = store.read(steadfast_store::sql!("SELECT 1"), Vec::new()).await.is_err();
-            let mut since = self.store_away_since.lock();
-            *since = is_away.then(|| since.unwrap_or(asked));
+            let Some(store) = store else {
+                self.store_fault.lock().take();
+                continue;
+            };
+            let unreadable = store.read(steadfast_store::sql!("SELECT 1"), Vec::new()).await.err();
+            let cause = match &unreadable {
+                None if self.store_fault().is_some() => store.problem().await,
+                None => continue,
+                Some(error) => Some(error.to_string()),
+            };
+            let mut fault = self.store_fault.lock();
+            let since = fault.as_ref().map_or(asked, |fault| fault.since);
+            *fault = cause.map(|cause| StoreFault { since, cause, is_readable: unreadable.is_none() });
         }
+    }
+
+    /// Keeps a fault of the store that someone else has met, unless one is known already.
+    pub(super) fn note(&self, fault: StoreFault) {
+        self.store_fault.lock().get_or_insert(fault);
     }
 
     pub(super) fn trouble(&self, card: &str) -> Option<Trouble> {
@@ -97,7 +110,7 @@ impl Watch {
         self.faults.lock().get(name).copied()
     }
 
-    pub(super) fn store_away_since(&self) -> Option<SystemTime> {
-        *self.store_away_since.lock()
+    pub(super) fn store_fault(&self) -> Option<StoreFault> {
+        self.store_fault.lock().clone()
     }
 }

@@ -10,20 +10,22 @@ const state = /** @type {HTMLElement} */ (document.getElementById("state"));
 const frozen = /** @type {HTMLInputElement} */ (document.getElementById("frozen"));
 
 let readAt = Date.now();
-let hasFigures = false;
+let summary = "Connecting";
 /** @type {string | undefined} */
 let loginPrompt;
 
 export const isFrozen = () => frozen.checked;
 
-export function markFresh() {
-  [readAt, hasFigures, loginPrompt] = [Date.now(), true, undefined];
+/** @param {number} incidents */
+export function markFresh(incidents) {
+  summary = incidents > 0 ? `Live. ${incidents} to look at.` : "Live";
+  [readAt, loginPrompt] = [Date.now(), undefined];
   show();
 }
 
 /** @param {string} prompt */
 export function markLoggedOut(prompt) {
-  [hasFigures, loginPrompt] = [false, prompt];
+  loginPrompt = prompt;
   show();
 }
 
@@ -34,7 +36,7 @@ function show() {
   if (loginPrompt) say(state, loginPrompt);
   else if (isFrozen()) say(state, `Frozen at ${time} UTC.`);
   else if (isStale) say(state, `Stale: no answer since ${time} UTC.`);
-  else say(state, hasFigures ? "Live" : "Connecting");
+  else say(state, summary);
 }
 
 setInterval(show, CHECK_EVERY_MS);

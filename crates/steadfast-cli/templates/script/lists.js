@@ -4,11 +4,14 @@
 
 import { morph, morphChildren, say } from "./morph.js";
 import { Refusal, fetchFragment } from "./server.js";
-import { letShrink, steadily } from "./steady.js";
+import { isOnScreen, letShrink, steadily } from "./steady.js";
 
 const SHORTEST_PAUSE_MS = 1000;
 /** A search of a large table is dear, so it is repeated only after this many times its own duration. */
 const PAUSE_FACTOR = 5;
+const OFF_SCREEN_PAUSE_MS = 5000;
+/** A browser has six connections to a host, and the figures need one. */
+const MOST_AT_ONCE = 3;
 const TYPING_PAUSE_MS = 300;
 
 class List {
@@ -22,7 +25,8 @@ class List {
   isChanging = true;
   /** Counts the requests, so that a late answer does not replace a newer one. */
   requests = 0;
-  dueAt = 0;
+  /** When to refresh it, which is never while a request is under way. */
+  dueAt = -OFF_SCREEN_PAUSE_MS;
   typing = 0;
 
   /** @param {HTMLElement} element */
@@ -81,6 +85,7 @@ class List {
     return /** @type {HTMLElement} */ (fragment.querySelector("ul"));
   }
 
+  /** @returns {Promise<void>} */
   async refresh() {
     const [request, began] = [++this.requests, performance.now()];
     this.dueAt = Infinity;
@@ -88,6 +93,7 @@ class List {
       const page = await this.fetchRows(new URLSearchParams([...this.query, ["after", this.pages.at(-1) ?? ""]]));
       const inPlace = this.isInUse() ? await this.rowsInPlace(page) : undefined;
       if (request !== this.requests) return;
+      if (!inPlace && this.pages.length > 1 && !page.querySelector("[data-row]")) return this.turnTo(this.pages.slice(0, -1));
       // The user may have begun to use the list while the answer was on its way.
       if (inPlace || !this.isInUse()) steadily(() => (inPlace ? this.showInPlace(inPlace, page) : this.showPage(page)));
       this.element.classList.remove("stale");
@@ -155,11 +161,14 @@ const lists = new WeakMap();
 
 /** Refreshes the lists that are due, and starts those that are new. */
 export function refreshLists() {
-  for (const element of document.querySelectorAll("[data-list]")) {
+  const all = Array.from(document.querySelectorAll("[data-list]"), (element) => {
     const list = lists.get(element) ?? new List(/** @type {HTMLElement} */ (element));
     lists.set(element, list);
-    if (list.dueAt <= performance.now()) list.refresh();
-  }
+    return { list, dueAt: list.dueAt + (isOnScreen(element) ? 0 : OFF_SCREEN_PAUSE_MS) };
+  });
+  const room = MOST_AT_ONCE - all.filter(({ dueAt }) => dueAt === Infinity).length;
+  const due = all.filter(({ dueAt }) => dueAt <= performance.now()).sort((one, other) => one.dueAt - other.dueAt);
+  for (const { list } of due.slice(0, Math.max(room, 0))) list.refresh();
 }
 
 /** Keeps the rows around a button in place until the next search, and gives their list. @param {Element} button */

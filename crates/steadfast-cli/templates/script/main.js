@@ -25,7 +25,7 @@ async function refresh() {
     shown = request;
     login.hidden = true;
     steadily(() => morphChildren(live, figures));
-    markFresh();
+    markFresh(live.querySelectorAll(".incident").length);
     refreshLists();
   } catch (error) {
     // After any other failure the figures go stale, which the header says.

@@ -33,7 +33,7 @@ export async function fetchFragment(path) {
   return new DOMParser().parseFromString(text, "text/html").body;
 }
 
-/** Takes an action, and gives the sentence that says what it did. @param {string} path @returns {Promise<string>} */
+/** Takes an action. @param {string} path @returns {Promise<{ message: string, redriven?: number }>} */
 export async function post(path) {
-  return (await (await send("POST", path)).json()).message;
+  return (await send("POST", path)).json();
 }

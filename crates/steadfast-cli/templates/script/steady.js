@@ -8,12 +8,13 @@ let lastUse;
 
 for (const type of ["pointerdown", "keydown", "click"]) {
   document.addEventListener(type, ({ target }) => {
-    if (target instanceof Element && target.closest("main")) lastUse = { element: target, at: performance.now() };
+    const element = target instanceof Element && target.closest("main :is(button, input, select, summary, li)");
+    if (element) lastUse = { element, at: performance.now() };
   });
 }
 
 /** @param {Element} element */
-function isOnScreen(element) {
+export function isOnScreen(element) {
   const { top, bottom } = element.getBoundingClientRect();
   return element.isConnected && bottom > 0 && top < innerHeight;
 }

@@ -199,3 +199,30 @@ async fn a_subscription_follows_its_destination_through_sql(db: Db) {
     assert_eq!(listed(&worker, "", "destination").await, ["-", "renamed"]);
     assert_eq!(server.headers("x-note"), ["hi"]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn plans_made_for_small_tables_do_not_scan_large_ones_in_a_fan_out() {
+    let (db, server) = (Db::postgres().await, Server::statuses(&[200]));
+    let (_, mut worker) = serve(&db, &server, "").await;
+    subscribe(&db, &server, 1, "*").await;
+    for sent in 1..=30 {
+        add(&worker, "?event_type=e", &[], "").await;
+        until("it is sent", async || server.count() == sent).await;
+        if sent == 1 {
+            db.execute("ALTER TABLE steadfast_outbox SET (autovacuum_enabled = false); ANALYZE").await;
+        }
+    }
+    db.execute(
+        "INSERT INTO steadfast_destinations (name, url, paused) SELECT 'd' || i, '', true FROM generate_series(1, 1000) AS i;
+         INSERT INTO steadfast_destination_options (name, events) SELECT 'd' || i, '*' FROM generate_series(1, 1000) AS i;
+         INSERT INTO steadfast_outbox (queue, event_type) SELECT 'hooks', 'e' FROM generate_series(1, 10)",
+    )
+    .await;
+    until("all are sent", async || server.count() == 40).await;
+    worker.kill().await;
+    let others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+    until("its sessions have reported", async || db.number(others).await == 0).await;
+    let rows_read = db.number("SELECT sum(seq_tup_read + idx_tup_fetch)::bigint FROM pg_stat_user_tables").await;
+    assert!((10_000..1_000_000).contains(&rows_read), "{rows_read}");
+}

@@ -142,8 +142,37 @@ async fn stale_figures_look_stale(browser: &Browser, steadfast: &Steadfast) {
         const { top, bottom } = document.querySelector('#state').getBoundingClientRect();
         return scrollY > 0 && top >= 0 && bottom <= innerHeight && getComputedStyle(document.querySelector('main')).opacity < 1";
     steadfast.signal("STOP").await;
+    // The page's clock stops five seconds after the last moment at which an answer could have come.
+    until("no answer is on its way", async || browser.run(IS_HANGING).await == true).await;
+    browser.run("const [now, end] = [Date.now, Date.now() + 5000]; window.Date.now = () => Math.min(now(), end)").await;
     browser.shows("#state", "Stale").await;
     assert_eq!(browser.run(looks_stale).await, true);
     steadfast.signal("CONT").await;
     browser.shows("#state", "Live").await;
+}
+
+const IS_HANGING: &str = "return fetch('livez', { signal: AbortSignal.timeout(1000) }).then(() => false, () => true)";
+
+#[tokio::test]
+async fn a_queue_is_flagged_for_as_long_as_a_retry_is_awaited() {
+    let (db, server) = (Db::sqlite(), Server::start(|_| Reply::status(503).header("retry-after", "3600")));
+    let steadfast = Folder::new().serve(&crate::queues::config(&db, &server.url, "")).await;
+    let top_has = async |text: &str| {
+        until(text, async || {
+            tokio::time::sleep(ms(200)).await;
+            get(&steadfast.admin("/dashboard")).await.text().contains(text)
+        })
+        .await;
+    };
+    for query in ["", "?delay=1h"] {
+        add(&steadfast, query, &[], "").await;
+    }
+    top_has("hooks is failing: its jobs wait to be tried again").await;
+    post(&steadfast.admin("/v1/queues/hooks/cancel?id=1"), &[], "").await;
+    top_has("Nothing is wrong").await;
+
+    let outage = db.outage().await;
+    top_has("takes no writes</a>, since 20").await;
+    outage.end().await;
+    top_has("Nothing is wrong").await;
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use steadfast_proxy::{CallRecord, Recorder, Route};
-use steadfast_queue::{DestinationFilter, DestinationState, DestinationSummary, Operator};
+use steadfast_queue::{DestinationFilter, DestinationState, DestinationSummary, Operator, State, Wait};
 
 use super::words::counted;
 use crate::admin::status::{Queue, Status};
@@ -40,7 +40,9 @@ pub(super) async fn all(status: &Status, watch: &Watch, recorder: &Recorder) -> 
     let (calls, _) = recorder.troubled_calls(0);
     let mut all = of_the_process(status, watch);
     all.extend(status.snapshot.routes.iter().filter_map(|(route, _)| of_route(route, watch, &calls)));
-    all.extend(status.queues.iter().flat_map(|queue| of_queue(queue, watch)));
+    for queue in &status.queues {
+        all.extend(of_queue(status, queue, watch).await);
+    }
     all.extend(of_destinations(status).await);
     all.extend(of_sinks(status, watch));
     if let Some(unknown) = status.held_keys.map(|held| held.unknown).filter(|&unknown| unknown > 0) {
@@ -53,7 +55,7 @@ pub(super) async fn all(status: &Status, watch: &Watch, recorder: &Recorder) -> 
 fn of_the_process(status: &Status, watch: &Watch) -> Vec<Incident> {
     let store = status.store_problem.iter().map(|cause| {
         let what = "The store is not answering or takes no writes".into();
-        Incident::grave("", what, watch.store_away_since(), Some(cause.clone()))
+        Incident::grave("", what, watch.store_fault().map(|fault| fault.since), Some(cause.clone()))
     });
     let reload = status.reloads.error.iter().map(|error| {
         let what = "The latest reload failed, so the earlier settings still run".into();
@@ -83,36 +85,42 @@ fn of_route(route: &Route, watch: &Watch, calls: &[(u64, Arc<CallRecord>)]) -> O
     let endpoints = route.snapshot().endpoints;
     let open = endpoints.iter().filter(|endpoint| endpoint.breaker != steadfast::BreakerState::Closed).count();
     let breakers = (open > 0).then(|| format!("the breaker is open at {open} of its {} endpoints", endpoints.len()));
-    let signs = Vec::from_iter(share_in_words(trouble.recent, "calls").into_iter().chain(breakers));
+    let run = (trouble.failures_in_a_row > 0).then(|| format!("its last {} calls failed", trouble.failures_in_a_row));
+    let signs = Vec::from_iter(share_in_words(trouble.recent, "calls").or(run).into_iter().chain(breakers));
     let what = format!("The route {} is failing: {}", route.name(), signs.join(", and "));
-
-    // The calls that a breaker or a guard turns away have no attempt, and say less than an earlier call that had one.
-    let is_own = |call: &&CallRecord| {
-        call.direction.as_ref().zip(call.route.as_ref()).is_some_and(|(way, name)| format!("{way}-{name}") == card)
-    };
-    let mut own = calls
-        .iter()
-        .rev()
-        .map(|(_, call)| &**call)
-        .filter(is_own)
-        .filter(|call| call.stop.as_deref() != Some("permanent"));
-    let began = jiff::Timestamp::try_from(trouble.since - Duration::from_secs(WINDOW as u64)).ok();
-    let fault = own
-        .clone()
-        .filter(|call| call.time.parse().ok() >= began)
-        .flat_map(|call| call.attempts.iter().rev())
-        .find_map(|attempt| {
-            Some(format!("{}: {}", attempt.endpoint.as_deref().unwrap_or("-"), attempt.fault.as_ref()?))
-        });
-    let last_error = fault.or_else(|| own.find_map(|call| call.error.clone().or(call.stop.clone())));
+    let last_error = last_error_of(&card, trouble.since, calls);
     (!signs.is_empty()).then(|| Incident::grave(&card, what, Some(trouble.since), last_error))
 }
 
-fn of_queue(queue: &Queue, watch: &Watch) -> Vec<Incident> {
+/// The calls that a breaker or a guard turns away have no attempt, and say less than an earlier call that had one.
+fn last_error_of(card: &str, since: SystemTime, calls: &[(u64, Arc<CallRecord>)]) -> Option<String> {
+    let is_own = |call: &&CallRecord| {
+        let route = call.direction.as_deref().zip(call.route.as_deref());
+        route == card.split_once('-') && call.stop.as_deref() != Some("permanent")
+    };
+    let mut own = calls.iter().rev().map(|(_, call)| &**call).filter(is_own);
+    let began = jiff::Timestamp::try_from(since - Duration::from_secs(WINDOW as u64)).ok();
+    let mut attempts =
+        own.clone().filter(|call| call.time.parse().ok() >= began).flat_map(|call| call.attempts.iter().rev());
+    let fault =
+        attempts.find_map(|it| Some(format!("{}: {}", it.endpoint.as_deref().unwrap_or("-"), it.fault.as_ref()?)));
+    fault.or_else(|| own.find_map(|call| call.error.clone().or(call.stop.clone())))
+}
+
+/// Whether the job that was last put off is still to be tried again, and nobody has paused it.
+async fn awaits_a_retry(status: &Status, queue: &Queue) -> Option<bool> {
+    let store = status.snapshot.store.clone().filter(|_| queue.counts.is_some())?;
+    let found = Operator::from(store).list(&queue.name, &queue.snapshot.last_retried_job?.into(), 0, 1).await.ok()?;
+    let job = found.jobs.first()?;
+    Some(job.state == State::Running || matches!(job.waits_for, Some(Wait::Backoff | Wait::FailingReceiver)))
+}
+
+async fn of_queue(status: &Status, queue: &Queue, watch: &Watch) -> Vec<Incident> {
     let (name, card, counts) = (&queue.name, format!("queue-{}", queue.name), queue.counts.clone().unwrap_or_default());
-    // A failure of long ago matters only while its job may still be there.
-    let trouble =
-        watch.trouble(&card).filter(|trouble| trouble.recent.failed > 0 || counts.waiting + counts.running > 0);
+    let trouble = match watch.trouble(&card) {
+        Some(old) if old.recent.failed == 0 && awaits_a_retry(status, queue).await != Some(true) => None,
+        trouble => trouble,
+    };
     let failing = trouble.map(|trouble| {
         let sign =
             share_in_words(trouble.recent, "attempts").unwrap_or_else(|| "its jobs wait to be tried again".into());
