@@ -137,7 +137,7 @@ async fn retries_keep_the_key_and_end_in_a_dead_job_with_its_history(db: Db) {
         let (operator, all) = (operator(&store), Filter::default());
         let redriven =
             if new_key { operator.redrive_with_new_keys("q", &all).await } else { operator.redrive("q", &all).await };
-        assert_eq!(redriven.unwrap(), 1);
+        assert_eq!(redriven.unwrap().jobs, 1);
     }
     assert!(log.all()[..6] == ["k"; 6] && log.all()[6] != "k" && log.all()[6] == log.all()[8]);
 }
@@ -171,7 +171,7 @@ async fn ordered_jobs_go_one_at_a_time_and_a_dead_one_holds_back_the_rest(db: Db
     until("a is held back", async || matches!(counts(&store).await, Counts { done: 45, dead: 1, held_back: 14, .. }))
         .await;
     let dead = Filter::from(State::Dead);
-    assert_eq!(operator(&store).purge("q", &dead).await.unwrap(), 1);
+    assert_eq!(operator(&store).purge("q", &dead).await.unwrap().jobs, 1);
     until("the rest are done", async || counts(&store).await.done == 59).await;
     assert!(["a", "b", "c"].iter().all(|line| log.all().iter().filter(|entry| entry.starts_with(line)).is_sorted()));
 }
@@ -280,7 +280,7 @@ async fn a_line_is_purged_unsent_and_does_not_age_while_it_is_held_back(db: Db) 
         operator(&store).purge("q", &Filter::with(|it| (it.state, it.id) = (Some(State::Waiting), id))).await.unwrap()
     };
     line(3000).await;
-    assert_eq!(purge(None).await, 3001);
+    assert_eq!(purge(None).await.jobs, 3001);
     let head = line(2).await;
     db.execute("UPDATE steadfast_outbox SET since_at = 0").await;
     purge(Some(head)).await;
@@ -347,5 +347,5 @@ async fn a_purge_spares_a_job_that_is_redriven_after_it_was_listed() {
     };
     let (operator, dead) = (operator(&store), Filter::from(State::Dead));
     let (purged, redriven) = tokio::join!(operator.purge("q", &dead), redrive);
-    assert_eq!((purged.unwrap(), redriven, counts(&store).await.waiting), (0, 1, 1));
+    assert_eq!((purged.unwrap().jobs, redriven.jobs, counts(&store).await.waiting), (0, 1, 1));
 }
