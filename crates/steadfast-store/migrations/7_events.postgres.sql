@@ -1,6 +1,6 @@
 -- Format 7: events, more for destinations, and DELETE and UPDATE as ways to cancel and move a job.
 
--- Both locks come first, so that no index is built in a transaction that then fails to get one.
+-- Both locks come first, so that this format's indexes are not built only to be rolled back for want of one.
 LOCK TABLE steadfast_destinations IN SHARE ROW EXCLUSIVE MODE;
 LOCK TABLE steadfast_outbox;
 

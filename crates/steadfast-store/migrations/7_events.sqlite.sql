@@ -45,7 +45,9 @@ CREATE TABLE steadfast_destination_activity (
 CREATE TABLE steadfast_vacancies (
     id           INTEGER PRIMARY KEY,
     queue        TEXT NOT NULL,
-    ordering_key TEXT NOT NULL
+    ordering_key TEXT NOT NULL,
+    -- An event that an INSERT OR REPLACE may be deleting.
+    event_id     INTEGER
 );
 CREATE INDEX steadfast_vacancies_queue ON steadfast_vacancies (queue, id);
 INSERT INTO steadfast_vacancies (queue, ordering_key)
@@ -124,12 +126,35 @@ BEGIN
     INSERT INTO steadfast_vacancies (queue, ordering_key) VALUES (OLD.queue, OLD.ordering_key);
 END;
 
+-- An INSERT OR REPLACE fires no trigger for the row that it deletes. So the row with a new row's key is noted first, which does
+-- no harm if it stays. If it is an event and has gone, its jobs follow.
+CREATE TRIGGER steadfast_outbox_may_replace BEFORE INSERT ON steadfast_outbox WHEN NEW.idempotency_key IS NOT NULL
+BEGIN
+    INSERT INTO steadfast_vacancies (queue, ordering_key, event_id)
+    SELECT queue, coalesce(ordering_key, ''), CASE state WHEN 'fanned_out' THEN id END FROM steadfast_outbox
+    WHERE queue = NEW.queue AND idempotency_key = NEW.idempotency_key
+      AND (state = 'fanned_out' OR (ordering_key IS NOT NULL AND state <> 'done'));
+END;
+
+CREATE TRIGGER steadfast_outbox_replaced AFTER INSERT ON steadfast_outbox
+WHEN NEW.idempotency_key IS NOT NULL AND (SELECT event_id FROM steadfast_vacancies ORDER BY id DESC LIMIT 1) IS NOT NULL
+BEGIN
+    DELETE FROM steadfast_outbox WHERE event_id = (
+        SELECT event_id FROM (SELECT event_id FROM steadfast_vacancies ORDER BY id DESC LIMIT 1) AS noted
+        WHERE NOT EXISTS (SELECT 1 FROM steadfast_outbox WHERE id = noted.event_id));
+END;
+
 -- A destination's options go where it goes, and it is disabled no longer once it is resumed.
 CREATE TRIGGER steadfast_destinations_change AFTER UPDATE OF name, paused ON steadfast_destinations
 BEGIN
     UPDATE steadfast_destination_options SET name = NEW.name,
         disabled_reason = CASE WHEN NEW.paused THEN disabled_reason END, disabled_at = CASE WHEN NEW.paused THEN disabled_at END
     WHERE name = OLD.name;
+END;
+
+CREATE TRIGGER steadfast_destinations_replace AFTER INSERT ON steadfast_destinations WHEN NOT NEW.paused
+BEGIN
+    UPDATE steadfast_destination_options SET disabled_reason = NULL, disabled_at = NULL WHERE name = NEW.name;
 END;
 
 CREATE TRIGGER steadfast_destinations_forget AFTER DELETE ON steadfast_destinations

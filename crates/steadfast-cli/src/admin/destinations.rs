@@ -21,7 +21,10 @@ use crate::overview::Snapshot;
 
 pub(super) fn routes() -> Router<AdminState> {
     let simply = |action: fn() -> DestinationAction| {
-        async move |State(snapshot): Shared, name: Named| take(&snapshot, name, action()).await
+        async move |State(snapshot): Shared, name: Named, options: Options<NoOptions>, body: Bytes| {
+            let (Query(NoOptions {}), ()) = (options?, require_no_body(&body)?);
+            take(&snapshot, name, action()).await
+        }
     };
     Router::new()
         .route("/v1/destinations", get(list))
@@ -31,6 +34,11 @@ pub(super) fn routes() -> Router<AdminState> {
         .route("/v1/destinations/{name}/rotate", post(rotate))
         .route("/v1/destinations/{name}/test", post(test))
 }
+
+/// An option that was ignored, such as a `dry_run`, would mislead.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoOptions {}
 
 async fn take(snapshot: &Snapshot, name: Named, action: DestinationAction) -> Answer {
     Ok(Json(action.take(Operator::from(store_of(snapshot)?).destinations(), &name_in(name)).await?))

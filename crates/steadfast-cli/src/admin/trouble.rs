@@ -21,7 +21,8 @@ pub(super) struct Threshold {
 /// A route's failed calls are lost.
 pub(super) const FOR_CALLS: Threshold = Threshold { share: 0.05, in_a_row: FEW, silence: Duration::from_secs(600) };
 /// A queue's failed attempts are made again, and a silence after one is a backoff and no recovery.
-pub(super) const FOR_ATTEMPTS: Threshold = Threshold { share: 0.2, in_a_row: 1, silence: Duration::MAX };
+pub(super) const FOR_ATTEMPTS: Threshold =
+    Threshold { share: 0.2, in_a_row: 1, silence: Duration::from_secs(2 * 3600) };
 
 /// Counts since the process started, or between two readings.
 #[derive(Clone, Copy, Default)]

@@ -53,6 +53,7 @@ async fn the_admin_routes_manage_a_destination_and_show_no_secret(db: Db) {
         ("GET", "?state=paused", json!({}), 200, r#""events":["order.paid","order.sent"]"#),
         ("GET", "?limit=1", json!({}), 200, r#""next":"acme""#),
         ("POST", "/acme/resume", json!({}), 200, "acme is resumed"),
+        ("DELETE", "/b?dry_run=true", json!({}), 400, "dry_run"),
         ("DELETE", "/b", json!({}), 200, "b was removed"),
         ("GET", "/b", json!({}), 404, "no destination"),
     ] {
@@ -135,6 +136,8 @@ async fn nothing_but_failure_disables_a_destination(db: Db) {
     db.execute("UPDATE steadfast_destination_activity SET failing_since = failing_since - 432000000").await;
     until("it is disabled", async || show(&worker, "acme").await["state"] == "disabled").await;
     says(run(&folder, "destinations show acme").await, 0, "every attempt failed");
+    run(&folder, "destinations pause acme").await;
+    assert_eq!(show(&worker, "acme").await["state"], "paused");
     let server = away.serve(|_| Reply::status(200));
     says(run(&folder, "destinations resume acme").await, 0, "resumed");
     until("its job has come", async || server.count() == 1).await;

@@ -226,3 +226,30 @@ async fn plans_made_for_small_tables_do_not_scan_large_ones_in_a_fan_out() {
     let rows_read = db.number("SELECT sum(seq_tup_read + idx_tup_fetch)::bigint FROM pg_stat_user_tables").await;
     assert!((10_000..1_000_000).contains(&rows_read), "{rows_read}");
 }
+
+#[tokio::test]
+async fn sqlites_insert_or_replace_cancels_what_it_replaces() {
+    let (db, server) = (Db::sqlite(), Server::statuses(&[200]));
+    let (_, worker) = serve(&db, &server, "").await;
+    subscribe(&db, &server, 2, "*").await;
+    let insert = async |conflict: &str, rows: &str| {
+        let columns = "queue, event_type, idempotency_key, ordering_key, run_at, payload";
+        db.execute(&format!("INSERT {conflict} INTO steadfast_outbox ({columns}) VALUES {rows}")).await;
+    };
+    let first = "('hooks', 'e', 'event', 'a', '2999-01-01', 'old'), ('hooks', NULL, 'head', 'b', '2999-01-01', 'old')";
+    insert("", &format!("{first}, ('hooks', NULL, NULL, 'b', NULL, 'behind')")).await;
+    until("all are in line", async || {
+        db.number("SELECT count(*) FROM steadfast_outbox WHERE state = 'scheduled'").await == 3
+    })
+    .await;
+    insert(
+        "OR IGNORE",
+        &format!("{first}, ('hooks', 'e', 'event', NULL, NULL, ''), ('other', NULL, 'x', NULL, NULL, '')"),
+    )
+    .await;
+    assert_eq!(listed(&worker, "state=waiting", "id").await.len(), 4);
+    insert("OR REPLACE", "('hooks', 'e', 'event', 'a', NULL, 'new'), ('hooks', NULL, 'head', NULL, NULL, 'new')").await;
+    until_there_are(&worker, "done", 4).await;
+    until_there_are(&worker, "waiting", 0).await;
+    assert_eq!(BTreeSet::from_iter(bodies(&server)), ["behind", "new"].map(String::from).into());
+}

@@ -79,6 +79,7 @@ async fn an_action_that_names_a_job_does_it_or_says_why_not(db: Db) {
         ("cancel hooks", 2, "name the jobs"),
         ("purge hooks --state running", 2, "let it end"),
         ("purge hooks --status 500", 0, "0 purged"),
+        ("cancel hooks --since 1h --dry-run", 0, "1 could not be stopped"),
         ("purge hooks --id 4 --dry-run", 0, "1 would be purged"),
         ("purge hooks --id 4", 0, "1 purged"),
     ] {

@@ -74,7 +74,7 @@ pub(super) async fn change(
     }
     let remark = match action {
         Action::Redrive { .. } => first.as_ref().and_then(obstacle),
-        Action::Delete if filter.names_a_job() => left_running(store, queue, filter).await,
+        Action::Delete if request.states.contains(&State::Waiting) => left_running(store, queue, filter).await,
         Action::Delete => None,
     };
     Ok(Changed { jobs, remark })
@@ -93,7 +93,9 @@ async fn left_running(store: &Store, queue: &str, filter: &Filter) -> Option<Str
     let running = Filter { state: Some(State::Running), ..filter.clone() };
     match listing::count(store, queue, &running).await.ok()? {
         0 => None,
-        count => Some(format!("{count} of the event's jobs could not be stopped, being sent at this moment")),
+        count => Some(format!(
+            "{count} could not be stopped, being sent at this moment; repeat this in case that fails"
+        )),
     }
 }
 

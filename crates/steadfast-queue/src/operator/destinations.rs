@@ -106,7 +106,7 @@ impl Destinations<'_> {
         .await
     }
 
-    /// Lets its jobs wait.
+    /// Lets its jobs wait. Events make new ones for it meanwhile, even if it was disabled.
     pub async fn pause(self, name: &str) -> Result<(), Error> {
         destinations::pause(self.operator.store().await?, name, true)
             .await?

@@ -33,7 +33,7 @@ struct Entry {
     lane: Lane,
     /// Set while the lane is believed to have a ready job.
     waits_since: Option<Turn>,
-    /// Its key in `healthy` or `ailing`.
+    /// Its key in `healthy`, `ailing` or `resting`.
     filed_at: Option<Turn>,
 }
 
@@ -41,9 +41,10 @@ pub(super) struct Lanes {
     concurrency: u32,
     entries: BTreeMap<LaneName, Entry>,
     healthy: BTreeMap<Turn, LaneName>,
-    /// A lane whose breaker is open is filed at the time of its next probe, and costs nothing until then. So is one that
-    /// rests.
+    /// A lane whose breaker is open is filed at the time of its next probe, and costs nothing until then.
     ailing: BTreeMap<Turn, LaneName>,
+    /// A healthy lane that rests is filed at the end of its rest, apart from the ailing ones that may be refused a slot.
+    resting: BTreeMap<Turn, LaneName>,
     /// The lanes that have attempts under way.
     busy: BTreeSet<LaneName>,
     turns: u64,
@@ -56,12 +57,13 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub(super) fn new(concurrency: u32) -> Self {
-        let (entries, healthy, ailing, busy, turns, latest, shared_until) = Default::default();
+        let (entries, healthy, ailing, resting, busy, turns, latest, shared_until) = Default::default();
         Self {
             concurrency,
             entries,
             healthy,
             ailing,
+            resting,
             busy,
             turns,
             latest,
@@ -78,8 +80,9 @@ impl Lanes {
     /// Notes that a sweep has found a ready job in a lane. Says whether that is news.
     pub(super) fn found(&mut self, name: &LaneName, now: Time) -> bool {
         if self.entries.len() >= MAX_LANES && !self.entries.contains_key(name) {
-            self.entries
-                .retain(|_, entry| entry.lane.is_in_use() || (entry.filed_at.is_some() && !entry.lane.is_ailing()));
+            let is_queued = |entry: &Entry| entry.filed_at.is_some_and(|turn| self.healthy.contains_key(&turn));
+            self.entries.retain(|_, entry| entry.lane.is_in_use() || is_queued(entry));
+            self.resting.retain(|_, name| self.entries.contains_key(name));
             self.ailing.retain(|_, name| self.entries.contains_key(name));
         }
         let turn = self.next_turn(now);
@@ -117,7 +120,8 @@ impl Lanes {
     /// The claims that fill the free slots, in the order of their lanes' turns.
     pub(super) fn share(&self, now: Time) -> Vec<Claim> {
         let enough = self.concurrency as usize + self.busy.len();
-        let due = self.ailing.range(..=Turn(now, u64::MAX)).take(enough);
+        let due =
+            [&self.ailing, &self.resting].into_iter().flat_map(|it| it.range(..=Turn(now, u64::MAX)).take(enough));
         let mut waiting = Vec::from_iter(self.healthy.iter().take(enough).chain(due));
         waiting.sort_unstable();
         let waiting = Vec::from_iter(waiting.into_iter().filter_map(|(_, name)| Some((name, self.lane(name)?))));
@@ -165,9 +169,10 @@ impl Lanes {
         }
     }
 
-    /// When the next probe is due, if that is still to come.
+    /// When the next probe is due or the next rest ends, if that is still to come.
     pub(super) fn next_probe(&self, now: Time) -> Time {
-        self.ailing.range(Turn(now, u64::MAX)..).next().map_or(Time::NEVER, |(turn, _)| turn.0)
+        let next = [&self.ailing, &self.resting].map(|lanes| lanes.range(Turn(now, u64::MAX)..).next());
+        next.into_iter().flatten().map(|(turn, _)| turn.0).fold(Time::NEVER, Time::min)
     }
 
     /// Notes that a claim took the jobs of these attempts, which start now.
@@ -248,12 +253,14 @@ impl Lanes {
         let Some(Entry { lane, waits_since, filed_at }) = self.entries.get_mut(name) else { return };
         let turn = waits_since.map(|Turn(since, number)| Turn(since.max(lane.admits_at()), number));
         if let Some(earlier) = std::mem::replace(filed_at, turn) {
-            self.healthy.remove(&earlier).or_else(|| self.ailing.remove(&earlier));
+            self.healthy
+                .remove(&earlier)
+                .or_else(|| self.ailing.remove(&earlier))
+                .or_else(|| self.resting.remove(&earlier));
         }
         match turn {
-            Some(turn) if lane.is_ailing() || waits_since.is_some_and(|since| since < turn) => {
-                drop(self.ailing.insert(turn, name.clone()))
-            }
+            Some(turn) if lane.is_ailing() => drop(self.ailing.insert(turn, name.clone())),
+            Some(turn) if *waits_since < Some(turn) => drop(self.resting.insert(turn, name.clone())),
             Some(turn) => drop(self.healthy.insert(turn, name.clone())),
             None if lane.is_in_use() || lane.has_history() => {}
             None => drop(self.entries.remove(name)),
@@ -317,6 +324,30 @@ mod tests {
             (fill(&mut lanes, &["a", "b"], 500), fill(&mut lanes, &["a", "b", "c"], 2000)),
             (vec![0, 8], vec![0, 0, 4])
         );
+    }
+
+    #[test]
+    fn a_lane_that_has_rested_is_not_kept_behind_failing_ones() {
+        let (mut lanes, mut rng, second) = (Lanes::new(4), Rng::with_seed(1), Time::ZERO + Duration::from_secs(1));
+        let attempt = Attempt {
+            pick: Pick::Oldest,
+            started: Time::ZERO,
+            is_first: true,
+            dies_if_it_fails: false,
+            dies_if_unknown: false,
+        };
+        for name in (0..100).map(|number| LaneName::from([number])) {
+            lanes.found(&name, Time::ZERO);
+            for _ in 0..3 {
+                lanes.end(&name, attempt, &Report::new(Ending::Failed, ""), Time::ZERO, &mut rng);
+            }
+        }
+        let rated = LaneName::from(*b"rated");
+        lanes.found(&rated, Time::ZERO);
+        lanes.rest(&rated, second);
+        let is_served = |now| lanes.share(now).iter().any(|claim| claim.lane == rated);
+        assert_eq!((lanes.ailing_count(), is_served(Time::ZERO), is_served(second)), (100, false, true));
+        assert_eq!(lanes.next_probe(Time::ZERO), second);
     }
 
     #[test]

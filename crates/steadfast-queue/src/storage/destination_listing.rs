@@ -18,7 +18,7 @@ macro_rules! from_listed {
             [
                 $($columns)+ "FROM (SELECT destination.name AS sorted_name, disabled_at, delivered, failed, delivered_at, failed_at,
                     failing_since," (to_utf8 "disabled_reason") "AS disabled_reason," (to_utf8 "last_error") "AS last_error,
-                    allow_unsigned IS NOT true AND coalesce(" ["trim", "btrim"] "(secrets, ' [],\"'), '') = '' AS is_missing_secret,
+                    allow_unsigned IS NOT true AND coalesce(" ["trim(secrets, char(9, 10, 13)", "btrim(secrets, E'\\t\\n\\r'"] "|| ' [],\"'), '') = '' AS is_missing_secret,
                     CASE WHEN paused AND disabled_reason IS NOT NULL THEN 'disabled' WHEN paused THEN 'paused'
                          WHEN failing_since IS NOT NULL THEN 'failing' ELSE 'active' END AS state,"
             ],

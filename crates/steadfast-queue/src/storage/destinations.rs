@@ -46,6 +46,8 @@ const SAVE_OPTIONS: Sql = sql!(
 const FORGET_ACTIVITY: Sql = sql!("DELETE FROM steadfast_destination_activity WHERE name = $1");
 const END_FAILURE_RUN: Sql = sql!("UPDATE steadfast_destination_activity SET failing_since = NULL WHERE name = $1");
 const PAUSE: Sql = sql!("UPDATE steadfast_destinations SET paused = ($2 = 1) WHERE name = $1 RETURNING 1");
+const ENABLE: Sql =
+    sql!("UPDATE steadfast_destination_options SET disabled_reason = NULL, disabled_at = NULL WHERE name = $1");
 const REMOVE: Sql = sql!("DELETE FROM steadfast_destinations WHERE name = $1 RETURNING 1");
 
 pub(super) fn settings_of(row: &Row) -> Result<Settings, Error> {
@@ -127,9 +129,17 @@ pub(crate) async fn change<T>(
     Ok(outcome)
 }
 
-/// Says whether it exists.
+/// Says whether it exists. Either way it is disabled no longer, and its run of failures starts again.
 pub(crate) async fn pause(store: &Store, name: &str, paused: bool) -> Result<bool, Error> {
-    let exists = !store.write(PAUSE, args![name, paused]).await?.is_empty();
+    let mut tx = store.begin().await?;
+    let pausing = async {
+        let conn = &mut tx.conn();
+        let exists = !conn.run(PAUSE, args![name, paused]).await?.is_empty();
+        conn.run(ENABLE, args![name]).await?;
+        conn.run(END_FAILURE_RUN, args![name]).await.map(|_| exists)
+    };
+    let exists = Store::in_time(pausing).await?;
+    tx.commit().await?;
     if exists && !paused {
         wake_workers(store).await;
     }

@@ -43,6 +43,7 @@ macro_rules! both_ways {
 }
 const ANY: [Sql; 2] = both_ways!("1 = 1");
 const DEAD: [Sql; 2] = both_ways!("state = 'dead'");
+const RUNNING: [Sql; 2] = both_ways!("state = 'running'");
 /// One row and, if that is an event, its jobs.
 const FAMILY: [Sql; 2] = both_ways!([
     "id IN (SELECT $4 UNION ALL SELECT id FROM steadfast_outbox WHERE event_id = $4)",
@@ -113,6 +114,7 @@ impl<'a> Selection<'a> {
         let statements = match (self.root, self.states.as_deref()) {
             (Some(_), _) => FAMILY,
             (None, Some("dead")) => DEAD,
+            (None, Some("running")) => RUNNING,
             (None, _) => ANY,
         };
         let mut ids = Vec::new();
@@ -156,7 +158,8 @@ impl<'a> Selection<'a> {
             self.only_tried,
             destination.as_ref(),
             *status,
-            key.as_ref(),
+            // The jobs of the row that has the key are taken even if they have been given new keys.
+            key.as_ref().filter(|_| self.filter.id.is_some() || self.root.is_none()),
             ordering_key.as_ref(),
             event_type.as_ref(),
             event_type.as_ref().and_then(|pattern| pattern.strip_suffix('*')),

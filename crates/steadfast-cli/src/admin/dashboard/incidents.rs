@@ -12,6 +12,8 @@ use crate::admin::trouble::{Tally, WINDOW};
 use crate::admin::watch::{Watch, card_of};
 
 const BEHIND_AFTER: Duration = Duration::from_secs(60);
+/// Retries are an hour apart at most by default. A destination that last failed longer ago has had no work since.
+const RECENT: Duration = Duration::from_secs(2 * 3600);
 /// The most destinations of one state that are named.
 const NAMED_DESTINATIONS: u32 = 3;
 
@@ -159,11 +161,12 @@ async fn of_destinations(status: &Status) -> Vec<Incident> {
         let others = count - named.len() as i64;
         all.extend(named.into_iter().map(
             |DestinationSummary { name, disabled, failing_since, last_error, .. }| {
+                let is_recent = last_error.as_ref().is_some_and(|(at, _)| at.elapsed().unwrap_or_default() < RECENT);
                 let (disabled_at, reason) = disabled.map(|(at, reason)| (at, format!(", because {reason}"))).unzip();
                 let what = format!("The destination {name} is {word}{}", reason.unwrap_or_default());
                 let incident =
                     Incident::grave(card, what, disabled_at.or(failing_since), last_error.map(|(_, error)| error));
-                Incident { is_grave: disabled_at.is_none(), ..incident }
+                Incident { is_grave: is_recent && disabled_at.is_none(), ..incident }
             },
         ));
         all.extend(
