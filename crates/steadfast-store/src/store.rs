@@ -52,7 +52,14 @@ impl Store {
     }
 
     /// Runs one statement that only reads.
-    pub async fn read(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
+    ///
+    /// The future is boxed, because sqlx's are nested so deeply that a few callers more would pass the compiler's limit in an
+    /// optimised build.
+    pub fn read(&self, sql: Sql, args: Vec<Value>) -> impl Future<Output = Result<Vec<Row>, Error>> {
+        Box::pin(self.read_unboxed(sql, args))
+    }
+
+    async fn read_unboxed(&self, sql: Sql, args: Vec<Value>) -> Result<Vec<Row>, Error> {
         match *self {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(ref pool, _) => {

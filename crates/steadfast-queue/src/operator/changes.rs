@@ -93,9 +93,9 @@ async fn left_running(store: &Store, queue: &str, filter: &Filter) -> Option<Str
     let running = Filter { state: Some(State::Running), ..filter.clone() };
     match listing::count(store, queue, &running).await.ok()? {
         0 => None,
-        count => Some(format!(
-            "{count} could not be stopped, being sent at this moment; repeat this in case that fails"
-        )),
+        count => {
+            Some(format!("{count} could not be stopped, being sent at this moment; repeat this in case that fails"))
+        }
     }
 }
 
