@@ -119,7 +119,9 @@ async fn explain(
     let situation = match (job.state, verb) {
         (State::Running, _) => "is being sent at this moment, so it cannot be changed; try again when that has ended",
         (state, _) if states.contains(&state) => "changed at the same moment; try again",
-        (State::Done, Verb::Redrive { .. }) => "is done; to send it again, redrive it with the state done",
+        (State::Done, Verb::Redrive { .. }) => {
+            "is done; to send it again, redrive it with the state done, as in --state done"
+        }
         (State::Done, Verb::Cancel) => "is done, so it is too late to cancel it",
         (State::Dead, Verb::Cancel) => "is dead, and is not sent unless it is redriven; purge it to delete it",
         (State::Done, _) => "is done, which is not the state that was asked for",
