@@ -254,7 +254,10 @@ async fn no_text_stops_a_queue_or_a_sink_whatever_the_databases_encoding() {
         until_there_are(&worker, "done", 1).await;
         assert_eq!(server.seen()[1].body, sent, "{encoding}");
         assert!(job(&worker, 1).await["attempts"][0]["answer"].as_str().unwrap().starts_with("busy "));
-        assert_eq!(folder.run(&["destinations", "list"]).await.code, 0);
+        for command in [&["destinations", "list"][..], &["jobs", "list", "hooks"], &["jobs", "show", "1"]] {
+            let ran = folder.run(command).await;
+            assert_eq!(ran.code, 0, "{encoding}, {command:?}: {}", ran.err);
+        }
         let sink = crate::sinks::caught_up(&folder, &worker).await;
         assert!(
             db.number("SELECT count(*) FROM steadfast_dead_messages").await == 2

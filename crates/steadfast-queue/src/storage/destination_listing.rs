@@ -26,9 +26,18 @@ macro_rules! from_listed {
         )
     };
 }
-const ONE: Sql = from_listed!(["*"], "WHERE sorted_name = $1");
-const PAGE: Sql = from_listed!(
-    ["*"],
+/// Leaves out `sorted_name`, which the server could not send if it had no form in UTF-8.
+macro_rules! summaries {
+    ($($rest:tt)+) => {
+        from_listed!(
+            ["name, stored_name, url, state, events, headers, rate_per_second, secrets, secret_expiries, allow_unsigned, now,
+              disabled_at, disabled_reason, delivered, delivered_at, failed, failed_at, failing_since, last_error"],
+            $($rest)+
+        )
+    };
+}
+const ONE: Sql = summaries!("WHERE sorted_name = $1");
+const PAGE: Sql = summaries!(
     "WHERE sorted_name > $1 AND ($2 IS NULL OR state = $2)
        AND ($3 IS NULL OR" ["instr", "strpos"] "(lower(sorted_name), lower($3)) > 0)
      ORDER BY sorted_name LIMIT $4"
