@@ -5,6 +5,7 @@ Usage: serializers.py BROKERS TOPIC REGISTRY_URL avro|protobuf|json first|second
 The second version of each schema has one more field, and its order has the id 2.
 """
 
+import fcntl
 import importlib
 import json
 import sys
@@ -155,11 +156,14 @@ def json_schema():
     return key, (JSONSerializer(referring_to("address.json", address, order, "JSON"), registry), value)
 
 
-parts = {"avro": avro, "protobuf": protobuf, "json": json_schema}[kind]()
-key, value = (
-    serialize(part, SerializationContext(topic, field))
-    for (serialize, part), field in zip(parts, [MessageField.KEY, MessageField.VALUE], strict=True)
-)
+# Tests share the subjects of their references, and Apicurio refuses one of two clients that create a subject at once.
+with open(__file__) as turn:
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    parts = {"avro": avro, "protobuf": protobuf, "json": json_schema}[kind]()
+    key, value = (
+        serialize(part, SerializationContext(topic, field))
+        for (serialize, part), field in zip(parts, [MessageField.KEY, MessageField.VALUE], strict=True)
+    )
 producer = Producer({"bootstrap.servers": brokers})
 producer.produce(topic, value, key)
 assert producer.flush(60) == 0

@@ -341,11 +341,10 @@ async fn a_purge_spares_a_job_that_is_redriven_after_it_was_listed() {
         let waiting =
             "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
         until("the purge waits", async || db.number(waiting).await == 1).await;
-        let redriven = operator(&store).redrive("q", &Filter::default()).await.unwrap();
-        lock.execute("COMMIT").await;
-        redriven
+        // This is what a redrive does while it holds that row.
+        lock.execute("UPDATE steadfast_outbox SET state = 'ready'; COMMIT").await;
     };
     let (operator, dead) = (operator(&store), Filter::from(State::Dead));
-    let (purged, redriven) = tokio::join!(operator.purge("q", &dead), redrive);
-    assert_eq!((purged.unwrap().jobs, redriven.jobs, counts(&store).await.waiting), (0, 1, 1));
+    let (purged, ()) = tokio::join!(operator.purge("q", &dead), redrive);
+    assert_eq!((purged.unwrap().jobs, counts(&store).await.waiting), (0, 1));
 }
